@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: BSD-3-Clause
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -I$(srcdir)/src/uct -I$(builddir) \
+              $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS)
+AM_CFLAGS   = -std=gnu11 -pthread $(WARNINGS) -Wstrict-prototypes \
+              -Wmissing-prototypes
+AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS)
+
+bin_PROGRAMS       =
+check_PROGRAMS     =
+check_LTLIBRARIES  =
+lib_LTLIBRARIES    =
+noinst_LTLIBRARIES =
+BUILT_SOURCES      =
+CLEANFILES         =
+TESTS              =
+EXTRA_DIST         = LICENSE README.md autogen.sh docs
+
+include src/utils/cuda/Makefile.inc
+if HAVE_CUDA
+include src/uct/cuda_pool/Makefile.inc
+include src/tools/Makefile.inc
+include test/sim/Makefile.inc
+endif
+include test/Makefile.inc
+include contrib/Makefile.inc

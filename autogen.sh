@@ -1,0 +1,3 @@
+#!/bin/sh
+# Generates the configure script in a git checkout.
+exec autoreconf --install "$(dirname "$0")"

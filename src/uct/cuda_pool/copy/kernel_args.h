@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What the host passes to the copy kernel. */
+
+#ifndef UCT_CUDA_POOL_KERNEL_ARGS_H
+#define UCT_CUDA_POOL_KERNEL_ARGS_H
+
+#include <stdint.h>
+
+#define UCT_CUDA_POOL_KERNEL_NAME    "uct_cuda_pool_copy_kernel"
+#define UCT_CUDA_POOL_KERNEL_THREADS 256U
+
+/* The most one block copies, so that mixed sizes spread evenly over the GPU. */
+#define UCT_CUDA_POOL_PIECE_SIZE 65536UL
+
+typedef struct {
+    uint64_t destination;
+    uint64_t source;
+    uint64_t length;
+} uct_cuda_pool_span_t;
+
+/* The kernel's only parameter. */
+typedef struct {
+    /* Block i copies list[i], which is in pinned memory and at most a piece. */
+    const uct_cuda_pool_span_t *list;
+    /* Without a list, block i copies the i-th piece of this span. */
+    uct_cuda_pool_span_t single;
+    /* In a launch of one block: pinned, and set to `ticket` after the copy. */
+    uint64_t *done;
+    uint64_t ticket;
+} uct_cuda_pool_kernel_args_t;
+
+#endif
