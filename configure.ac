@@ -21,5 +21,5 @@ CUDA_POOL_CHECK_CUDA
 CUDA_POOL_CHECK_UCX
 CUDA_POOL_CHECK_GTEST
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile ucx-cuda-util.pc:src/utils/cuda/ucx-cuda-util.pc.in])
 AC_OUTPUT
