@@ -1,18 +1,18 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+AM_DISTCHECK_CONFIGURE_FLAGS = --with-ucx=$(UCX_PREFIX) \
+                               --with-cuda=$(CUDA_PREFIX)
+
 EXTRA_DIST += \
     contrib/check \
     contrib/lib.sh \
+    contrib/package \
+    contrib/packaging \
     contrib/setup \
-    contrib/simulate
+    contrib/simulate \
+    examples \
+    pyproject.toml \
+    test/stacks
 
-EXTRA_DIST += \
-    examples/allocators/__init__.py \
-    examples/allocators/cuda_core.py \
-    examples/allocators/cupy_async.py \
-    examples/allocators/driver.py \
-    examples/allocators/pytorch.py \
-    examples/common.py \
-    examples/mpi_arrays.py \
-    examples/mpi_send.c \
-    examples/nixl_kv_cache.py
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -21,6 +21,19 @@ have()
     command -v "$1" >/dev/null
 }
 
+# require COMMAND:PACKAGE...
+require()
+{
+    local tool missing=()
+
+    for tool; do
+        have "${tool%%:*}" || missing+=("${tool##*:}")
+    done
+    ((${#missing[@]} == 0)) ||
+        die "missing ${missing[*]}; install with, for example," \
+            "apt-get install ${missing[*]}"
+}
+
 # Prints the comment at the top of the running script.
 usage()
 {

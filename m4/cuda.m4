@@ -41,6 +41,7 @@ AS_IF([test "x$with_cuda" != xno], [
     NVCC_GENCODE="$NVCC_GENCODE -gencode arch=compute_$gpu,code=compute_$gpu"
 ])
 
+AC_SUBST([CUDA_PREFIX], [$with_cuda])
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([NVCC_GENCODE])
 AM_CONDITIONAL([HAVE_CUDA], [test "x$with_cuda" != xno])

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""UCX as Python wheels bring it: renamed in NIXL's, and private in libucx's."""
+
+import sys
+
+import pytest
+from support import EXAMPLES, RUN, carried, run, wheel_install
+
+# A NIXL release for each UCX that it has bundled.
+NIXL_RELEASES = {"1.20": "1.0.0", "1.21": "1.3.2", "1.22": "1.4.1", "1.23": "1.5.2"}
+KV_CACHE = ["--layers", "4", "--blocks", "128", "--repeat", "1", "--require-cuda-pool"]
+
+PRINT_UCX_VERSION = """
+import ctypes, glob, sys
+(path,) = glob.glob(sys.argv[1] + "/nixl_cu13.libs/libucp-*")
+version = ctypes.CDLL(path).ucp_get_version_string
+version.restype = ctypes.c_char_p
+print(version().decode())
+"""
+
+# Prints the resources of a UCP context in the libucx wheel's UCX.
+PRINT_RESOURCES = """
+import ctypes, libucx
+ucp = libucx.load_library()[-1]
+features, tag = 1, 1
+params = (ctypes.c_uint64 * 32)(features, tag)
+context = ctypes.c_void_p()
+assert ucp.ucp_init_version(1, 18, params, None, ctypes.byref(context)) == 0
+ucp.ucp_context_print_info(context, ctypes.c_void_p.in_dll(ctypes.CDLL(None), "stdout"))
+ucp.ucp_cleanup(context)
+"""
+
+
+@pytest.fixture
+def nixl(ucx, simulated, tmp_path):
+    """An environment with the NIXL wheel that bundles the given UCX."""
+    release = NIXL_RELEASES[ucx]
+    wheels = [f"nixl=={release}", f"nixl-cu13=={release}"]
+    directory = wheel_install(f"nixl-{release}", *wheels)
+    bundled = run(sys.executable, "-c", PRINT_UCX_VERSION, directory).stdout
+    assert bundled.startswith(ucx)
+
+    # NIXL imports PyTorch to recognize its tensors, of which there are none here.
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").write_text(
+        "from . import version\nclass Tensor: ..."
+    )
+    (tmp_path / "torch/version.py").write_text("cuda = '13.0'")
+    return simulated | {"PYTHONPATH": f"{directory}:{tmp_path}"}
+
+
+def kv_cache(*launcher, allocator="plain", env, status=0):
+    example = [sys.executable, EXAMPLES / "nixl_kv_cache.py", allocator, *KV_CACHE]
+    return run(*launcher, *example, env=env, status=status).stdout
+
+
+@pytest.mark.parametrize("allocator", ["plain", "default-pool"])
+@pytest.mark.parametrize("ucx", NIXL_RELEASES)
+def test_nixl_under_run(nixl, allocator):
+    assert carried(kv_cache(RUN, allocator=allocator, env=nixl)) == [(8, 8)]
+
+
+@pytest.mark.parametrize("ucx", ["1.22", "1.23"])
+def test_nixl_with_the_plugin_path_alone(nixl):
+    assert carried(kv_cache(RUN, "--no-preload", env=nixl)) == [(8, 8)]
+
+
+@pytest.mark.parametrize("ucx", ["1.23"])
+def test_nixl_without_the_module(nixl):
+    output = kv_cache(env=nixl, status=1)
+    assert output.count("4 MiB verified") == 2
+    assert "cuda_pool is not loaded" in output
+
+
+@pytest.mark.parametrize("ucx", ["1.21", "1.23"])
+def test_nixl_under_the_wheels_run(nixl, wheel):
+    nixl["PYTHONPATH"] += f":{wheel}"
+    assert carried(kv_cache(wheel / "bin/ucx_cuda_pool_run", env=nixl)) == [(8, 8)]
+
+
+@pytest.mark.parametrize("ucx", NIXL_RELEASES)
+def test_nixl_after_the_import(nixl, wheel, tmp_path):
+    script = tmp_path / "main.py"
+    script.write_text(
+        "import ucx_cuda_pool.enable, nixl_kv_cache\n"
+        "if __name__ == '__main__':\n"
+        "    raise SystemExit(nixl_kv_cache.main())\n"
+    )
+    nixl["PYTHONPATH"] += f":{wheel}:{EXAMPLES}"
+    output = run(sys.executable, script, "plain", *KV_CACHE, env=nixl).stdout
+    assert carried(output) == [(8, 8)]
+
+
+@pytest.mark.parametrize("ucx", ["1.21", "1.22"])
+@pytest.mark.parametrize("way", ["run", "import", "none"])
+def test_libucx_wheel_gains_the_transport(simulated, wheel, ucx, way):
+    directory = wheel_install(f"libucx-{ucx}", f"libucx-cu13=={ucx}.*")
+    launcher = [RUN] if way == "run" else []
+    program = PRINT_RESOURCES
+    if way == "import":
+        program = "import ucx_cuda_pool.enable" + program
+    env = simulated | {"PYTHONPATH": f"{directory}:{wheel}"}
+    output = run(*launcher, sys.executable, "-c", program, env=env).stdout
+    assert "cuda_copy/cuda" in output
+    assert output.count("cuda_pool/cuda") == (way != "none")
+
+
+def test_import_warns_when_it_comes_too_late(simulated, wheel):
+    directory = wheel_install("libucx-1.22", "libucx-cu13==1.22.*")
+    program = "import libucx; libucx.load_library(); import ucx_cuda_pool.enable"
+    env = simulated | {"PYTHONPATH": f"{directory}:{wheel}"}
+    assert "already loaded" in run(sys.executable, "-c", program, env=env).stderr
