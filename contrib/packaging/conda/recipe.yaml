@@ -24,17 +24,14 @@ requirements:
     - automake
     - libtool
     - make
-    - cuda-crt
-    - cuda-cudart-dev
-    - cuda-nvcc-tools
-    - cuda-nvvm-impl
+    - cuda-nvcc-impl
     # Its kernel runs on Volta, and on the drivers of CUDA 12 and 13.
-    - cuda-version 12.*
+    - cuda-version 12.9.*
   host:
     - ucx >=1.18
   # Only the headers are used: the module binds to the UCX that loads it.
   ignore_run_exports:
-    from_package: [ucx, cuda-cudart-dev]
+    from_package: [ucx, cuda-nvcc-impl]
 
 tests:
   - script:
