@@ -76,10 +76,10 @@
 #define CUDA_SIM_ANY_DRIVER_CALL "driver"
 
 /*
- * socket, bind, listen, accept4, connect, send, sendmsg, recv, recvmsg,
- * getsockopt, setsockopt, eventfd, epoll_create1, epoll_ctl, timerfd_create,
- * getrandom, pthread_create, malloc, calloc, realloc, strdup, aligned_alloc
- * and posix_memalign.
+ * socket, socketpair, bind, listen, accept4, connect, send, sendmsg, recv,
+ * recvmsg, getsockopt, setsockopt, poll, eventfd, epoll_create1, epoll_ctl,
+ * timerfd_create, timerfd_settime, getrandom, pthread_create, malloc, calloc,
+ * realloc, strdup, aligned_alloc and posix_memalign.
  *
  * They are seen in one library per process: the one named by watch(), or by a
  * fail() of a system call. Its import table is patched at once if it is loaded,
@@ -128,7 +128,7 @@ typedef struct {
      * Work that `library` posts from now on stays in flight, with all that is
      * queued behind it, until release_streams(). As behind a long kernel, calls
      * that wait for it block: synchronizing, cuMemFree of plain memory,
-     * cuMemFreeHost, cuModuleLoadData.
+     * cuMemFreeHost, cuIpcCloseMemHandle, loading and unloading a module.
      */
     void (*hold_streams)(const char *library);
 
@@ -155,6 +155,13 @@ typedef struct {
      * it, which a real driver does not survive, aborts.
      */
     uint64_t (*faults)(void);
+
+    /*
+     * Objects alive now, of one `kind`: "stream", "event", "module", "pool"
+     * (default pools aside), "handle" and "reservation" (VMM), "mapping" (all
+     * device memory, imported or not), "import" (imported mappings), "pinned".
+     */
+    uint64_t (*live_objects)(const char *kind);
 
     /* Does what exit() does: later calls give CUDA_ERROR_DEINITIALIZED. */
     void (*shut_down)(void);

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The simulated machine, as the environment describes it. */
+
+#ifndef CUDA_SIM_MACHINE_H
+#define CUDA_SIM_MACHINE_H
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace sim {
+
+constexpr int MAX_DEVICES = 16;
+constexpr size_t MAX_NAME = 40;
+constexpr int NO_CHANNEL  = -1;
+constexpr uint64_t MIB    = 1ULL << 20;
+
+using Uuid = std::array<unsigned char, 16>;
+
+/* Devices are named by physical index here. */
+struct Machine {
+    std::string directory;
+    std::string world;
+    std::string name;
+    int device_count  = 0;
+    uint64_t memory   = 0;
+    bool nvlink       = false;
+    uint32_t cluster  = 0;
+    uint32_t clique   = 0;
+    int imex_channel  = NO_CHANNEL;
+    uint64_t delay_us = 0;
+    std::array<uint32_t, MAX_DEVICES> peer_masks{};
+    /* Indexed by the driver's ordinal. */
+    std::vector<int> visible;
+
+    static Machine from_environment();
+
+    bool are_peers(int first, int second) const;
+    Uuid uuid(int device) const;
+    std::string uuid_text(int device) const;
+    static int pci_bus(int device);
+};
+
+std::string environment(const char *name, const char *fallback);
+std::vector<std::string> split(const std::string &text, char separator);
+
+/* Ends the process, naming `variable`, unless `text` is a number <= `limit`. */
+uint64_t parse_number(const char *variable, const std::string &text,
+                      uint64_t limit);
+
+/* Both print one line that starts with "cuda-sim: ". */
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[noreturn]] void die(const char *format, ...)
+        __attribute__((format(printf, 1, 2)));
+
+} // namespace sim
+
+#endif
