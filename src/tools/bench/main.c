@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* ucx_cuda_pool_bench: keeps one team of processes per side, for all cells. */
+
+#include "bench.h"
+#include "tools/common/team.h"
+#include "tools/peer/peer.h"
+
+#include <stdlib.h>
+
+/* Calibration and slow repeats take a cell this many times its --time. */
+#define TIME_SLACK 8
+
+const char *const bench_side_names[BENCH_SIDES] = {"ours", "stock"};
+
+static bench_t bench;
+static tool_team_t teams[BENCH_SIDES];
+static bool failed;
+
+/* A team that could not start at this size is not tried again. */
+static struct {
+    unsigned processes;
+    tool_result_t result;
+} bad_starts[BENCH_SIDES];
+
+const char *bench_card(const bench_t *run)
+{
+    return run->machine.devices[run->setups[BENCH_OURS].devices[0]].device.name;
+}
+
+static bench_side_t first_side(void)
+{
+    return bench.sides[BENCH_OURS] ? BENCH_OURS : BENCH_STOCK;
+}
+
+/* Stops the teams that do not have `kept` processes. */
+static void stop_teams(unsigned kept)
+{
+    static const tool_job_t job = {.work = TOOL_WORK_STOP};
+    bool stopping[BENCH_SIDES];
+    tool_result_t result;
+
+    for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
+        stopping[side] =
+                (teams[side].processes != 0) && (teams[side].processes != kept);
+        if (stopping[side]) {
+            tool_team_post(&teams[side], &job);
+        }
+    }
+
+    for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
+        if (!stopping[side]) {
+            continue;
+        }
+
+        tool_team_wait(&teams[side], &result);
+        if (tool_status_is_error(result.status) && !tool_interrupted()) {
+            fprintf(bench.table, "  %s %s at exit: %s\n",
+                    bench_side_names[side], tool_status_name(result.status),
+                    result.reason);
+            failed |= side == BENCH_OURS;
+        }
+    }
+}
+
+/* Side by side, since each takes seconds. */
+static void start_teams(const bool *sides, unsigned processes)
+{
+    static const tool_job_t job = {.work = TOOL_WORK_START};
+    bool starting[BENCH_SIDES];
+
+    stop_teams(processes);
+    for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
+        starting[side] = sides[side] && (teams[side].processes == 0) &&
+                         (bad_starts[side].processes != processes);
+        if (starting[side]) {
+            tool_team_spawn(&teams[side], processes);
+            tool_team_post(&teams[side], &job);
+        }
+    }
+
+    for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
+        if (starting[side]) {
+            tool_team_wait(&teams[side], &bad_starts[side].result);
+            bad_starts[side].processes =
+                    (teams[side].processes == 0) ? processes : 0;
+        }
+    }
+}
+
+static void run_job(bench_side_t side, const bench_row_t *row,
+                    const tool_job_t *job, tool_result_t *result)
+{
+    bool only[BENCH_SIDES] = {side == BENCH_OURS, side == BENCH_STOCK};
+
+    if (row->alone) {
+        stop_teams(0);
+    }
+
+    start_teams(row->alone ? only : bench.sides, row->processes);
+    if (teams[side].processes == 0) {
+        *result = bad_starts[side].result;
+        return;
+    }
+
+    tool_team_run(&teams[side], job, result);
+    if (bench.verify_only) {
+        result->figure_count = 0;
+    }
+}
+
+static tool_job_t make_job(const bench_row_t *row, tool_kind_t kind)
+{
+    static uint64_t seed;
+    tool_job_t job = row->job;
+
+    job.kind   = kind;
+    job.budget = bench.budget;
+    job.seed   = ++seed;
+    return job;
+}
+
+static void run_cell(bench_cell_t *cell)
+{
+    bool lacking = tool_kind_is_fabric(cell->kind) &&
+                   (bench.machine.no_fabric[0] != '\0');
+
+    for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
+        tool_job_t job        = make_job(cell->row, cell->kind);
+        tool_result_t *result = &cell->sides[side];
+
+        *result = (tool_result_t){.status = TOOL_STATUS_NOT_RUN};
+        if (!bench.sides[side] || tool_interrupted()) {
+            continue;
+        }
+
+        if (lacking) {
+            result->status = TOOL_STATUS_SKIPPED;
+            TOOL_FORMAT(result->reason, "no fabric handles: %s",
+                        bench.machine.no_fabric);
+        } else {
+            run_job(side, cell->row, &job, result);
+        }
+    }
+
+    failed |= tool_status_is_error(cell->sides[BENCH_OURS].status);
+}
+
+static void run_row(const bench_row_t *row)
+{
+    bench_cell_t cell = {.row = row};
+
+    if (row->limit != TOOL_WORK_NONE) {
+        tool_job_t job = make_job(row, TOOL_KIND_PLAIN);
+
+        job.work = row->limit;
+        run_job(first_side(), row, &job, &cell.limit);
+    }
+
+    for (; cell.kind < TOOL_KIND_LAST; ++cell.kind) {
+        if ((row->kinds & bench.kinds & (1U << cell.kind)) == 0) {
+            continue;
+        }
+
+        run_cell(&cell);
+        if (tool_interrupted()) {
+            return;
+        }
+
+        bench_table_cell(&bench, &cell);
+        if (bench.json) {
+            bench_json_cell(&cell);
+        }
+    }
+}
+
+static void survey(void)
+{
+    static const tool_job_t job = {.work = TOOL_WORK_SURVEY};
+    bench_side_t first          = first_side();
+    bench_row_t row             = {.processes = 2};
+    tool_result_t result;
+
+    run_job(first, &row, &job, &result);
+    bench.machine = teams[first].machine;
+    if (tool_status_is_error(result.status)) {
+        stop_teams(0);
+        tool_exit("%s", result.reason);
+    }
+
+    if (!bench.machine.has_cuda_copy) {
+        stop_teams(0);
+        tool_exit("this UCX offers no cuda_copy transport; "
+                  "ucx_cuda_pool_info tells why");
+    }
+
+    if (bench.machine.simulated && !bench.verify_only) {
+        stop_teams(0);
+        tool_exit("this is the simulated CUDA driver, whose speeds mean "
+                  "nothing; pass --verify");
+    }
+
+    if (!bench.kinds_named && (bench.machine.no_fabric[0] != '\0')) {
+        bench.kinds &= ~(BENCH_KIND(FABRIC_POOL) | BENCH_KIND(FABRIC_VMM));
+    }
+}
+
+int main(int argc, char **argv)
+{
+    tool_peer_dispatch(argc, argv);
+    bench_parse_options(argc, argv, &bench);
+    for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
+        teams[side].setup = &bench.setups[side];
+        teams[side].timeout =
+                bench.timeout + (TIME_SLACK * bench.budget.seconds);
+    }
+
+    tool_catch_interrupts();
+    survey();
+    bench_table_begin(&bench);
+    if (bench.json) {
+        bench_json_begin(&bench);
+    }
+
+    for (size_t i = 0; (i < bench.row_count) && !tool_interrupted(); ++i) {
+        run_row(&bench.rows[i]);
+    }
+
+    if (bench.json) {
+        bench_json_end(!tool_interrupted());
+    }
+
+    stop_teams(0);
+    bench_table_end(&bench);
+    if (tool_interrupted()) {
+        fputs("Interrupted.\n", bench.table);
+    }
+
+    return (failed || tool_interrupted()) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

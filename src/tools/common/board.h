@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The memory that a tool shares with one team of peer processes. */
+
+#ifndef TOOL_BOARD_H
+#define TOOL_BOARD_H
+
+#include "locate.h"
+#include "machine.h"
+
+#include <stdatomic.h>
+
+/* A peer is the tool itself, run as: TOOL --peer RANK BOARD_FD SOCKET_FD */
+#define TOOL_PEER_FLAG "--peer"
+
+typedef struct {
+    tool_setup_t setup;
+    unsigned processes;
+    tool_job_t job;
+    tool_machine_t machine;
+    tool_result_t results[TOOL_MAX_PROCESSES];
+
+    /* Between the peers alone. */
+    _Alignas(64) atomic_ulong arrivals;
+    _Alignas(64) size_t mail_length;
+    char mail[64 * TOOL_KIB];
+} tool_board_t;
+
+#endif

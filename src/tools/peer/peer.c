@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "peer.h"
+
+#include "gpu.h"
+#include "link.h"
+#include "module.h"
+#include "pattern.h"
+#include "work.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+tool_peer_t tool_peer;
+
+void tool_peer_fail(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(tool_peer.result->reason, sizeof(tool_peer.result->reason),
+              format, args);
+    va_end(args);
+    tool_peer.result->status = TOOL_STATUS_FAILED;
+    fflush(stdout);
+    _exit(EXIT_FAILURE);
+}
+
+void tool_peer_barrier(void)
+{
+    static unsigned long expected;
+
+    expected += tool_peer.processes;
+    atomic_fetch_add(&tool_peer.board->arrivals, 1);
+    while (atomic_load(&tool_peer.board->arrivals) < expected) {
+        tool_link_progress();
+    }
+}
+
+void *tool_peer_broadcast_blob(unsigned root, const void *data, size_t length)
+{
+    tool_board_t *board = tool_peer.board;
+    void *copy;
+
+    if (tool_peer.rank == root) {
+        if (length > sizeof(board->mail)) {
+            tool_peer_fail("cannot pass %zu bytes to the other processes",
+                           length);
+        }
+
+        memcpy(board->mail, data, length);
+        board->mail_length = length;
+    }
+
+    tool_peer_barrier();
+    copy = tool_alloc(1, board->mail_length);
+    memcpy(copy, board->mail, board->mail_length);
+    tool_peer_barrier();
+    return copy;
+}
+
+void tool_peer_broadcast(unsigned root, void *data, size_t length)
+{
+    void *copy = tool_peer_broadcast_blob(root, data, length);
+
+    memcpy(data, copy, length);
+    free(copy);
+}
+
+static void start(void)
+{
+    const tool_setup_t *setup = &tool_peer.board->setup;
+    bool wanted               = setup->module_dir[0] != '\0';
+
+    tool_gpu_open(setup->devices[tool_peer.rank > 0]);
+    tool_pattern_init();
+    tool_idle_baseline();
+    tool_link_open();
+    if (tool_module_is_loaded() != wanted) {
+        tool_peer_fail("UCX %s %s the module", setup->ucx.version,
+                       wanted ? "did not load" : "could not be run without");
+    }
+
+    tool_link_exchange_addresses();
+}
+
+static void stop(void)
+{
+    tool_link_close();
+    exit(EXIT_SUCCESS);
+}
+
+static void run_job(void)
+{
+    static void (*const works[TOOL_WORK_LAST])(void) = {
+            [TOOL_WORK_START]       = start,
+            [TOOL_WORK_STOP]        = stop,
+            [TOOL_WORK_SURVEY]      = tool_work_survey,
+            [TOOL_WORK_GET]         = tool_work_rma,
+            [TOOL_WORK_PUT]         = tool_work_rma,
+            [TOOL_WORK_STREAM]      = tool_work_stream,
+            [TOOL_WORK_PING_PONG]   = tool_work_ping_pong,
+            [TOOL_WORK_CHURN]       = tool_work_churn,
+            [TOOL_WORK_KEYS]        = tool_work_keys,
+            [TOOL_WORK_FIRST_TOUCH] = tool_work_first_touch,
+            [TOOL_WORK_IDLE]        = tool_work_idle,
+            [TOOL_WORK_COPY]        = tool_work_copy,
+            [TOOL_WORK_COPY_STREAM] = tool_work_copy,
+            [TOOL_WORK_HOST_POST]   = tool_work_host_post,
+    };
+    static tool_counters_t before;
+
+    tool_peer.result->status = TOOL_STATUS_OK;
+    tool_module_count(NULL, &before);
+    works[tool_peer.job->work]();
+    tool_peer_barrier();
+    tool_module_count(&before, &tool_peer.result->counters);
+    fflush(stdout);
+}
+
+void tool_peer_dispatch(int argc, char **argv)
+{
+    int board_fd, socket_fd;
+    char byte;
+
+    if ((argc != 5) || (strcmp(argv[1], TOOL_PEER_FLAG) != 0)) {
+        return;
+    }
+
+    tool_peer.rank = tool_parse_integer(TOOL_PEER_FLAG, argv[2], 0,
+                                        TOOL_MAX_PROCESSES - 1);
+    board_fd  = (int)tool_parse_integer(TOOL_PEER_FLAG, argv[3], 0, INT_MAX);
+    socket_fd = (int)tool_parse_integer(TOOL_PEER_FLAG, argv[4], 0, INT_MAX);
+
+    tool_peer.board = mmap(NULL, sizeof(tool_board_t), PROT_READ | PROT_WRITE,
+                           MAP_SHARED, board_fd, 0);
+    if (tool_peer.board == MAP_FAILED) {
+        tool_exit("cannot map shared memory: %s", strerror(errno));
+    }
+
+    close(board_fd);
+    tool_peer.processes = tool_peer.board->processes;
+    tool_peer.job       = &tool_peer.board->job;
+    tool_peer.result    = &tool_peer.board->results[tool_peer.rank];
+
+    while (TEMP_FAILURE_RETRY(read(socket_fd, &byte, 1)) == 1) {
+        run_job();
+        if (write(socket_fd, &byte, 1) != 1) {
+            break;
+        }
+    }
+
+    _exit(EXIT_FAILURE);
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The jobs. Each takes tool_peer.job and fills in tool_peer.result. */
+
+#ifndef TOOL_WORK_H
+#define TOOL_WORK_H
+
+#include "tools/common/job.h"
+
+void tool_work_survey(void);
+void tool_work_rma(void);
+void tool_work_stream(void);
+void tool_work_ping_pong(void);
+void tool_work_churn(void);
+void tool_work_keys(void);
+void tool_work_first_touch(void);
+void tool_work_idle(void);
+void tool_work_copy(void);
+void tool_work_host_post(void);
+
+/* One verified get of `size` bytes, which sets up all that is made once. */
+void tool_rma_warm_up(size_t size);
+
+/* Notes what this process holds before it loads UCX. */
+void tool_idle_baseline(void);
+
+/* Keeps the GPU full of this process's kernels. */
+void tool_busy_start(void);
+
+/* Adds the figures of what `transfers` transfers cost those kernels. */
+void tool_busy_stop(size_t transfers);
+
+#endif
