@@ -67,3 +67,5 @@ ucx_cuda_pool_info_SOURCES  = \
 dist_man_MANS = \
     src/tools/bench/ucx_cuda_pool_bench.1 \
     src/tools/info/ucx_cuda_pool_info.1
+
+EXTRA_DIST += contrib/demo contrib/plot
