@@ -9,7 +9,7 @@ from support import BUILD, EXAMPLES, RUN, carried, run, shell_function
 
 MPIRUN_FLAGS = """
     -n 2 --allow-run-as-root --oversubscribe --bind-to none
-    --prtemca oob_tcp_if_include lo --prtemca plm_ssh_agent false --mca btl self
+    --prtemca plm_ssh_agent false --mca btl self
     --mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any
 """
 
@@ -53,8 +53,9 @@ def test_c_program_without_the_module(mpirun, mpi_send):
     assert carried(mpirun(mpi_send)) == [(0, 80)]
 
 
-def test_mpi4py_sends_gets_and_puts(mpirun):
-    assert carried(mpirun(RUN, *arrays("plain"))) == [(32, 32)] * 3
+@pytest.mark.parametrize("allocator", ["plain", "core-pool", "core-vmm"])
+def test_mpi4py_sends_gets_and_puts(mpirun, allocator):
+    assert carried(mpirun(RUN, *arrays(allocator))) == [(32, 32)] * 3
 
 
 def test_mpi4py_reaches_the_default_pool_through_its_owner(mpirun):

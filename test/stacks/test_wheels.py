@@ -60,6 +60,15 @@ def test_nixl_under_run(nixl, allocator):
     assert carried(kv_cache(RUN, allocator=allocator, env=nixl)) == [(8, 8)]
 
 
+@pytest.mark.parametrize("kind", ["pool", "vmm"])
+@pytest.mark.parametrize("ucx", ["1.20", "1.23"])
+def test_nixl_maps_cuda_core_buffers(nixl, kind):
+    output = kv_cache(RUN, allocator=f"core-{kind}", env=nixl)
+    assert carried(output) == [(8, 8)]
+    assert f"bytes.{kind}." in output
+    assert "relay" not in output
+
+
 @pytest.mark.parametrize("ucx", ["1.22", "1.23"])
 def test_nixl_with_the_plugin_path_alone(nixl):
     assert carried(kv_cache(RUN, "--no-preload", env=nixl)) == [(8, 8)]
