@@ -112,7 +112,8 @@ def render(run: Run) -> str:
     if not cells:
         raise ValueError("no sizes to draw; run with, for example, --rows get-sizes")
     groups = list(dict.fromkeys(cell.group for cell in cells))
-    colours = dict(zip(dict.fromkeys(cell.kind for cell in cells), COLOURS))
+    kinds = dict.fromkeys(cell.kind for cell in cells)
+    colours = dict(zip(kinds, COLOURS, strict=False))
     width = PANEL_WIDTH * COLUMNS
     height = HEADER_HEIGHT + PANEL_HEIGHT * math.ceil(len(groups) / COLUMNS)
 

@@ -14,6 +14,9 @@ HEADER = (
     "|---|---|--:|--:|--:|--:|--:|---|"
 )
 
+# Measured while nothing is transferred, so neither side can lose it.
+BASELINE_FIGURE = "kernel-alone"
+
 
 def escape(text: str) -> str:
     return re.sub(r"([\\`*_<\[|])", r"\\\1", " ".join(text.split()))
@@ -52,7 +55,7 @@ def line(cell: Cell, name: str) -> tuple[str, bool]:
     ours, stock, limit = (cell.figure(side, name) for side in SIDES)
     gain, share = speed_ratio(ours, stock), speed_ratio(ours, limit)
     title = f"{cell.title}: {name}" if len(cell.figure_names()) > 1 else cell.title
-    against = "" if gain is None else f"{number(gain)}×"
+    against = "" if gain is None else f"{number(gain)}x"
     if gain is None and ours is not None and stock is not None:
         against = f"{ours.median - stock.median:+.2f}"
     columns = [
@@ -64,7 +67,8 @@ def line(cell: Cell, name: str) -> tuple[str, bool]:
         escape(cell.sides["ours"].path),
     ]
     broken = cell.sides["ours"].status in ("failed", "crashed", "hung")
-    return f"| {' | '.join(columns)} |", broken or (gain is not None and gain < 1)
+    slower = gain is not None and gain < 1 and name != BASELINE_FIGURE
+    return f"| {' | '.join(columns)} |", broken or slower
 
 
 def render(run: Run) -> str:

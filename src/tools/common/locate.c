@@ -250,6 +250,11 @@ void tool_setup_apply(const tool_setup_t *setup)
 
     /* All processes are on this machine. */
     setenv("UCX_NET_DEVICES", "lo", 0);
+    /* UCX 1.20 finds no route over loopback, and PEER mode needs some lane. */
+    if ((setup->ucx.major == 1) && (setup->ucx.minor == 20)) {
+        setenv("UCX_MM_ERROR_HANDLING", "y", 0);
+    }
+
     if (setup->as_is) {
         return;
     }
