@@ -46,7 +46,12 @@ extern const char *const bench_side_names[BENCH_SIDES];
 /* Exits on --help, --list and any mistake. */
 void bench_parse_options(int argc, char **argv, bench_t *bench);
 
-const char *bench_card(const bench_t *bench);
+static inline const char *bench_card(const bench_t *bench)
+{
+    unsigned device = bench->setups[BENCH_OURS].devices[0];
+
+    return bench->machine.devices[device].device.name;
+}
 
 void bench_table_begin(const bench_t *bench);
 void bench_table_cell(const bench_t *bench, const bench_cell_t *cell);

@@ -23,11 +23,6 @@ static struct {
     tool_result_t result;
 } bad_starts[BENCH_SIDES];
 
-const char *bench_card(const bench_t *run)
-{
-    return run->machine.devices[run->setups[BENCH_OURS].devices[0]].device.name;
-}
-
 static bench_side_t first_side(void)
 {
     return bench.sides[BENCH_OURS] ? BENCH_OURS : BENCH_STOCK;

@@ -21,9 +21,10 @@ typedef struct {
     tool_result_t results[TOOL_MAX_PROCESSES];
 
     /* Between the peers alone. */
-    _Alignas(64) atomic_ulong arrivals;
-    _Alignas(64) size_t mail_length;
+    size_t mail_length;
     char mail[64 * TOOL_KIB];
+    /* Last, since peers spin on it: far from the results, which they write. */
+    atomic_ulong arrivals;
 } tool_board_t;
 
 #endif
