@@ -70,3 +70,7 @@ sim_libcudart_so_13_CXXFLAGS = $(sim_cxxflags)
 sim_libcudart_so_13_LINK     = $(sim_link) -Wl,--default-symver
 sim_libcudart_so_13_LDADD    = sim/libcuda.so.1
 sim_libcudart_so_13_SOURCES  = test/sim/runtime.cc
+
+if HAVE_GTEST
+include test/contract/Makefile.inc
+endif

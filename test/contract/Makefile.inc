@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+# Linked against the simulator only to resolve names: at run time it uses
+# whichever libcuda.so.1 the loader finds.
+check_PROGRAMS += cuda_pool_contract
+cuda_pool_contract_LDFLAGS = -no-install $(UCX_LDFLAGS)
+cuda_pool_contract_LDADD   = sim/libcuda.so.1 -lgtest -ldl
+cuda_pool_contract_SOURCES = \
+    test/contract/capture_test.cc \
+    test/contract/context_test.cc \
+    test/contract/fabric_test.cc \
+    test/contract/gpu.cc \
+    test/contract/gpu.h \
+    test/contract/kernels.cc \
+    test/contract/kernels.h \
+    test/contract/legacy_test.cc \
+    test/contract/main.cc \
+    test/contract/peer_test.cc \
+    test/contract/pointer_test.cc \
+    test/contract/pool_test.cc \
+    test/contract/process.cc \
+    test/contract/process.h \
+    test/contract/simulator_test.cc \
+    test/contract/vmm_test.cc \
+    test/contract/work_test.cc
