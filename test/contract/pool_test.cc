@@ -129,6 +129,23 @@ TEST(Pool, ExportedPoolKeepsItsMemoryUntilItIsDestroyed)
     EXPECT_TRUE(in_use_since(before, 0));
 }
 
+TEST(Pool, AllocationOutlivesItsDestroyedPool)
+{
+    neighbour().run([] {
+        CUmemoryPool pool   = create_pool(POSIX_FD);
+        CUdeviceptr address = alloc_from(pool, MIB);
+        int descriptor;
+
+        EXPECT_OK(cuMemPoolDestroy(pool));
+        fill(address, 1, MIB);
+        EXPECT_EQ(attributes_of(address).pool, pool);
+        EXPECT_ERROR(cuMemPoolExportToShareableHandle(&descriptor, pool,
+                                                      POSIX_FD, 0),
+                     INVALID_VALUE);
+        free_to_pool(address);
+    });
+}
+
 TEST(Pool, ProcessCanImportItsOwnPool)
 {
     CUmemoryPool pool     = create_pool(POSIX_FD);

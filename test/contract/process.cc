@@ -16,7 +16,7 @@
 
 namespace {
 
-constexpr time_t DEADLINE_SECONDS = 60;
+constexpr time_t DEADLINE_SECONDS = 30;
 
 struct Request {
     void (*thunk)(const void *closure, void *result);

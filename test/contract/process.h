@@ -50,7 +50,7 @@ public:
                         *static_cast<Result *>(output) =
                                 (*static_cast<const Function *>(closure))();
                     },
-                    &function, sizeof(function), &result, sizeof(result),
+                    &function, sizeof(function), &result, sizeof(Result),
                     false);
             return result;
         }

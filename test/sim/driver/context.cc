@@ -154,20 +154,18 @@ uint64_t sim::new_handle(const Context &context)
     return (context.id << SERIAL_BITS) | ++driver().last_handle;
 }
 
-CUresult sim::refuse_handle(uint64_t handle, const char *kind)
+void sim::report_dead_handle(uint64_t handle, const char *kind)
 {
     uint64_t id      = handle >> SERIAL_BITS;
     std::string user = plain_name(this_thread().function) + ", called by " +
                        this_thread().library + ", was given a " + kind;
 
-    SIM_REQUIRE(handle != 0, INVALID_HANDLE);
     if ((id == 0) || (id > driver().last_context_id) ||
         search([&](Context &other) { return other.id == id; })) {
         die("%s that was destroyed or never made", user.c_str());
     }
 
     report_fault(user + " whose context is destroyed");
-    return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 SIM_API cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal)

@@ -88,7 +88,9 @@ CUresult sim::find_pool(CUmemoryPool handle, std::shared_ptr<Pool> *pool)
             plain_name(this_thread().function).c_str(), this_thread().library);
     }
 
+    /* A destroyed pool lingers while it has allocations. */
     *pool = slot->pool;
+    SIM_REQUIRE(slot->pool->references > 0, INVALID_VALUE);
     return CUDA_SUCCESS;
 }
 
@@ -113,6 +115,29 @@ void sim::pool_register(const std::shared_ptr<Pool> &pool)
     if (pool->device != UNSEEN) {
         pool->access.set(pool->device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
     }
+}
+
+void sim::pool_retire_if_unused(Pool &pool)
+{
+    auto &slots = driver().pool_slots;
+    auto slot   = slots.begin();
+
+    if ((pool.references > 0) || (pool.used > 0)) {
+        return;
+    }
+
+    while (&*slot != pool.slot) {
+        ++slot;
+    }
+
+    /* The grants that nobody revoked pass to the handle's next pool. */
+    slot->access = pool.access;
+    if (pool.device != UNSEEN) {
+        slot->access.set(pool.device, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    }
+
+    slots.splice(slots.begin(), slots, slot);
+    slot->pool.reset();
 }
 
 std::shared_ptr<Pool> sim::current_pool(int device)
@@ -169,19 +194,8 @@ SIM_API cuMemPoolDestroy(CUmemoryPool handle)
         }
     }
 
-    /* The grants that nobody revoked pass to the handle's next pool. */
-    slot->access = pool->access;
-    if (pool->device != UNSEEN) {
-        slot->access.set(pool->device, CU_MEM_ACCESS_FLAGS_PROT_NONE);
-    }
-
-    slot->pool.reset();
-    auto &slots = driver().pool_slots;
-    auto place  = slots.begin();
-    while (&*place != slot) {
-        ++place;
-    }
-    slots.splice(slots.begin(), slots, place);
+    pool->references = 0;
+    pool_retire_if_unused(*pool);
     return CUDA_SUCCESS;
 }
 

@@ -52,6 +52,8 @@ CUresult find_pool(CUmemoryPool handle, std::shared_ptr<Pool> *pool);
 CUmemoryPool pool_handle(const Pool &pool);
 /* Gives a new or imported pool a handle. */
 void pool_register(const std::shared_ptr<Pool> &pool);
+/* Frees the handle of a destroyed pool that has no allocation left. */
+void pool_retire_if_unused(Pool &pool);
 std::shared_ptr<Pool> current_pool(int device);
 
 CUresult pool_materialize(Pool &pool);

@@ -167,6 +167,7 @@ void sim::pool_free(Mapping &mapping)
         die("the last free of an imported pool raced an import from it");
     }
 
+    pool_retire_if_unused(pool);
     remove_mapping(mapping);
 }
 

@@ -239,8 +239,19 @@ CUresult current_context(Context **context);
 CUresult find_context(CUcontext handle, Context **context);
 /* A handle that remembers its context, to tell why it is no longer valid. */
 uint64_t new_handle(const Context &context);
-/* The error for a handle that names nothing. Aborts if it was destroyed. */
-CUresult refuse_handle(uint64_t handle, const char *kind);
+/* A fault if the handle died with its context. Otherwise it aborts. */
+void report_dead_handle(uint64_t handle, const char *kind);
+
+/* The error for a handle that names nothing. */
+inline CUresult refuse_handle(uint64_t handle, const char *kind)
+{
+    if (handle == 0) {
+        return CUDA_ERROR_INVALID_HANDLE;
+    }
+
+    report_dead_handle(handle, kind);
+    return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
 
 /* engine.cc */
 void engine_start();

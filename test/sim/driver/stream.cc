@@ -29,7 +29,6 @@ CUresult find_event(CUevent handle, Event **event)
     auto entry = driver().events.find(reinterpret_cast<uint64_t>(handle));
 
     if (entry == driver().events.end()) {
-        *event = nullptr;
         return refuse_handle(reinterpret_cast<uint64_t>(handle), "CUevent");
     }
 
@@ -43,9 +42,9 @@ CUresult query(const Context &context, const std::vector<Point> &points)
     return reached(points) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-/* Takes a copy of the points, because it releases the lock. */
 CUresult synchronize(const Context &context, const std::vector<Point> &points)
 {
+    /* A copy: another thread may record the event again meanwhile. */
     SIM_TRY(wait_for(std::vector<Point>(points)));
     pools_release_unused();
     return context.sticky;

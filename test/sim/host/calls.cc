@@ -38,6 +38,7 @@ struct Site {
 
 struct Calls {
     std::set<std::string> library_names;
+    std::map<const void *, const char *> library_by_caller;
     std::map<std::pair<const char *, const char *>, Site> sites;
     std::vector<Rule> rules;
     std::string watched;
@@ -151,10 +152,22 @@ const char *library_at(const void *address)
 {
     Search search = {reinterpret_cast<uintptr_t>(address), ""};
 
+    {
+        Locked locked(mutex);
+        auto known = calls().library_by_caller.find(address);
+
+        if (known != calls().library_by_caller.end()) {
+            return known->second;
+        }
+    }
+
     dl_iterate_phdr(find_object, &search);
 
     Locked locked(mutex);
-    return calls().library_names.insert(basename(search.path)).first->c_str();
+    const char *name =
+            calls().library_names.insert(basename(search.path)).first->c_str();
+    calls().library_by_caller[address] = name;
+    return name;
 }
 
 const char *library_behind_hooks()
