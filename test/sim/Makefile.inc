@@ -13,7 +13,7 @@ check_PROGRAMS += $(sim_libraries)
 sim: $(sim_libraries)
 
 sim_cxxflags = $(AM_CXXFLAGS) -fPIC -fvisibility=hidden -fno-exceptions
-sim_link     = $(AM_V_CXXLD)$(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -shared \
+sim_link     = $(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -shared \
                -Wl,-soname,$(@F) -Wl,-z,nodelete -Wl,-Bsymbolic -o $@
 
 sim_libcuda_so_1_CXXFLAGS = $(sim_cxxflags)

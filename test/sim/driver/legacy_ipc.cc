@@ -138,3 +138,10 @@ SIM_API cuIpcCloseMemHandle(CUdeviceptr address)
 
     return CUDA_SUCCESS;
 }
+
+/* Events are not shared, but Open MPI's components bind this when they load. */
+SIM_API cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event)
+{
+    SIM_ENTER(IN_CONTEXT);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
