@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Presents the transport to UCX in the form that its version expects. */
+
+#ifndef UCT_CUDA_POOL_ABI_TRANSPORT_H
+#define UCT_CUDA_POOL_ABI_TRANSPORT_H
+
+#include "ucx.h"
+
+#define UCT_CUDA_POOL_NAME "cuda_pool"
+
+/* What one operation costs, for UCP's choice of protocol. */
+typedef struct {
+    double overhead;
+    double latency;
+    double bandwidth;
+} uct_cuda_pool_cost_t;
+
+/* The transport, in terms that are the same for every version. */
+typedef struct {
+    /* Slots of type uct_abi_function_t are left empty in these three. */
+    uct_abi_component_t component;
+    uct_abi_tl_t tl;
+    uct_abi_md_ops_t md_ops;
+
+    ucs_status_t (*rkey_unpack)(const void *buffer, ucs_sys_device_t local,
+                                uct_rkey_t *rkey_p);
+    ucs_status_t (*mem_alloc)(size_t length, ucs_sys_device_t device,
+                              void **address_p, uct_mem_h *memh_p);
+    uct_cuda_pool_cost_t (*estimate)(uct_iface_h iface, bool is_managed);
+    int (*is_reachable)(uct_iface_h iface,
+                        const uct_abi_reachable_params_t *params);
+    int (*is_connected)(uct_ep_h ep, const uct_abi_connected_params_t *params);
+} uct_cuda_pool_transport_t;
+
+/* Completes `transport` and adds it to the bound UCX, which keeps it. */
+void uct_cuda_pool_abi_register(uct_cuda_pool_transport_t *transport);
+
+void uct_cuda_pool_abi_md_init(uct_abi_md_t *md);
+
+/* Defaults, and the flags of a domain that copies with the GPU's help. */
+void uct_cuda_pool_abi_md_attr_init(uct_abi_md_attr_t *attr);
+
+/* UCT's base interface, followed by `size` zeroed bytes for the transport. */
+ucs_status_t uct_cuda_pool_abi_iface_new(uct_iface_ops_t *ops, uct_md_h md,
+                                         uct_worker_h worker,
+                                         const uct_iface_params_t *params,
+                                         const uct_iface_config_t *config,
+                                         size_t size, uct_iface_h *iface_p);
+
+void uct_cuda_pool_abi_iface_delete(uct_iface_h iface);
+
+static inline void *uct_cuda_pool_abi_iface_private(uct_iface_h iface)
+{
+    return UCS_PTR_BYTE_OFFSET(iface, ucx.uct_base_iface_t_class->size);
+}
+
+#endif

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "ucx.h"
+
+#include <utils/cuda/cuda_util.h>
+#include <utils/cuda/ucx_library.h>
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Not UCX's log: its interface is one of the things we could not vouch for. */
+#define REPORT(_format, ...) \
+    fprintf(stderr, "cuda_pool: " _format "; running without the transport\n", \
+            ##__VA_ARGS__)
+
+#define BIND_PUBLIC(_name) \
+    ucx._name = dlsym(ucx.libucp, #_name); \
+    missing   = (ucx._name == NULL) ? #_name : missing;
+#define BIND_PRIVATE(_type, _name, _parameters) BIND_PUBLIC(_name)
+
+uct_cuda_pool_ucx_t ucx;
+
+/* Only libucp knows the version, and a UCT program may not have loaded it. */
+static void *open_libucp(const void *anchor)
+{
+    void *library = cuda_util_ucx_library_find("libucp", anchor);
+    char path[PATH_MAX];
+    const char *name;
+    Dl_info libucs;
+
+    if ((library != NULL) || (dladdr(anchor, &libucs) == 0)) {
+        return library;
+    }
+
+    name = basename(libucs.dli_fname);
+    if (strncmp(name, "libucs", strlen("libucs")) != 0) {
+        return NULL;
+    }
+
+    snprintf(path, sizeof(path), "%.*slibucp%s", (int)(name - libucs.dli_fname),
+             libucs.dli_fname, name + strlen("libucs"));
+    return dlopen(path, RTLD_LAZY);
+}
+
+static const uct_abi_version_t *find_version(unsigned major, unsigned minor)
+{
+    for (size_t i = 0; i < ucs_static_array_size(uct_abi_versions); ++i) {
+        if ((major == 1) && (minor == uct_abi_versions[i].minor)) {
+            return &uct_abi_versions[i];
+        }
+    }
+
+    return NULL;
+}
+
+bool uct_cuda_pool_ucx_bind(void *library)
+{
+    static const void *last_anchor;
+    const void *anchor  = dlsym(library, CUDA_UTIL_UCS_ANCHOR);
+    const char *missing = NULL;
+    const uct_abi_version_t *version;
+    unsigned major, minor;
+
+    if ((anchor == last_anchor) || (anchor == (void *)ucx.ucs_log_dispatch)) {
+        return false;
+    }
+
+    last_anchor = anchor;
+    if (ucx.version != NULL) {
+        REPORT("a second UCX is in this process, and only the first is served");
+        return false;
+    }
+
+    ucx.libucp = open_libucp(anchor);
+    if ((ucx.libucp == NULL) ||
+        !cuda_util_ucx_version(ucx.libucp, &major, &minor)) {
+        REPORT("no libucp was found beside libucs to give UCX's version");
+        return false;
+    }
+
+    version = find_version(major, minor);
+    if (version == NULL) {
+        REPORT("UCX %u.%u is not supported (1.%u to 1.%u are)", major, minor,
+               uct_abi_versions[0].minor,
+               uct_abi_versions[ucs_static_array_size(uct_abi_versions) - 1]
+                       .minor);
+        return false;
+    }
+
+    UCT_CUDA_POOL_UCX_PUBLIC(BIND_PUBLIC)
+    UCT_CUDA_POOL_UCX_PRIVATE(BIND_PRIVATE)
+    if (missing != NULL) {
+        REPORT("this UCX %u.%u lacks %s", major, minor, missing);
+        return false;
+    }
+
+    ucx.version = version;
+    return true;
+}
+
+static void *config_function(const char *verb, const char *type)
+{
+    char name[64];
+
+    snprintf(name, sizeof(name), "ucs_config_%s_%s", verb, type);
+    return dlsym(ucx.libucp, name);
+}
+
+ucs_config_parser_t uct_cuda_pool_ucx_parser(uct_cuda_pool_parser_t type,
+                                             const void *arg)
+{
+    static const struct {
+        const char *format, *clone, *release, *syntax;
+    } parsers[] = {
+            [UCT_CUDA_POOL_PARSER_BOOL] = {"bool", "int", "nop", "<y|n>"},
+            [UCT_CUDA_POOL_PARSER_ON_OFF_AUTO] = {"on_off_auto", "int", "nop",
+                                                  "<on|off|auto>"},
+            [UCT_CUDA_POOL_PARSER_STRING]      = {"string", "string", "string",
+                                                  "string"},
+            [UCT_CUDA_POOL_PARSER_COUNT]       = {"ulunits", "ulong", "nop",
+                                                  "<number>, inf or auto"},
+            [UCT_CUDA_POOL_PARSER_SIZE]        = {"memunits", "ulong", "nop",
+                                                  "<number>[K|M|G], inf or auto"},
+            [UCT_CUDA_POOL_PARSER_TIME]        = {"time", "double", "nop",
+                                                  "<number>[m|s|ms|us|ns]"},
+            [UCT_CUDA_POOL_PARSER_BANDWIDTH]   = {"bw", "double", "nop",
+                                                  "<number>[T|G|M|K]Bps or auto"},
+            [UCT_CUDA_POOL_PARSER_ENUM]        = {"enum", "uint", "nop", NULL},
+            [UCT_CUDA_POOL_PARSER_TABLE] = {"table", "table", "table", NULL}};
+    const char *format = parsers[type].format;
+    const char *syntax = parsers[type].syntax;
+
+    return (ucs_config_parser_t){
+            .read    = config_function("sscanf", format),
+            .write   = config_function("sprintf", format),
+            .clone   = config_function("clone", parsers[type].clone),
+            .release = config_function("release", parsers[type].release),
+            .help    = config_function("help", syntax ? "generic" : format),
+            .doc     = config_function("doc", "nop"),
+            .arg     = syntax ? syntax : arg};
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The UCX that loaded the module. Linking one would bring a second UCX into
+ * processes whose own has been renamed, so every symbol comes from this table.
+ */
+
+#ifndef UCT_CUDA_POOL_ABI_UCX_H
+#define UCT_CUDA_POOL_ABI_UCX_H
+
+#include "private.h"
+
+#include <ucm/api/ucm.h>
+#include <ucs/debug/log_def.h>
+#include <ucs/type/class.h>
+
+#include <stdbool.h>
+
+/* Declared by installed headers, which give them their types. */
+#define UCT_CUDA_POOL_UCX_PUBLIC(_) \
+    _(ucs_log_dispatch) \
+    _(ucs_global_opts) \
+    _(ucs_status_string) \
+    _(ucs_class_call_cleanup_chain) \
+    _(ucs_topo_get_device_bus_id) \
+    _(ucm_set_event_handler) \
+    _(ucm_unset_event_handler)
+
+/* Each is a return type, a name and a parameter list, which data lacks. */
+#define UCT_CUDA_POOL_UCX_PRIVATE(_) \
+    _(uint64_t, ucs_get_system_id, (void)) \
+    _(ucs_list_link_t, ucs_config_global_list, ) \
+    _(ucs_list_link_t, uct_components_list, ) \
+    _(ucs_config_field_t, uct_iface_config_table, ) \
+    _(ucs_class_t, uct_base_iface_t_class, ) \
+    _(void, uct_base_rkey_compare, (void)) \
+    _(void, uct_md_base_md_query, (uct_abi_md_attr_t *)) \
+    _(ucs_status_t, uct_md_query_single_md_resource, \
+      (uct_component_h, uct_md_resource_desc_t **, unsigned *)) \
+    _(ucs_status_t, uct_md_query_empty_md_resource, \
+      (uct_md_resource_desc_t **, unsigned *)) \
+    _(ucs_status_t, uct_single_device_resource, \
+      (uct_md_h, const char *, uct_device_type_t, ucs_sys_device_t, void **, \
+       unsigned *)) \
+    _(void, uct_base_iface_query, (uct_iface_h, uct_iface_attr_t *)) \
+    _(void, uct_base_iface_progress_enable, (uct_iface_h, unsigned)) \
+    _(void, uct_base_iface_progress_disable, (uct_iface_h, unsigned)) \
+    _(int, uct_base_iface_is_reachable, \
+      (uct_iface_h, const uct_device_addr_t *, const uct_iface_addr_t *)) \
+    _(int, uct_iface_scope_is_reachable, \
+      (uct_iface_h, const uct_abi_reachable_params_t *)) \
+    _(void, uct_iface_fill_info_str_buf, \
+      (const uct_abi_reachable_params_t *, const char *, ...)) \
+    _(ucs_status_t, uct_iface_handle_ep_err, \
+      (uct_iface_h, uct_ep_h, ucs_status_t))
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): these declare members */
+#define UCT_CUDA_POOL_UCX_PUBLIC_MEMBER(_name) __typeof__(_name) *_name;
+#define UCT_CUDA_POOL_UCX_PRIVATE_MEMBER(_type, _name, _parameters) \
+    _type(*_name) _parameters;
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+typedef struct {
+    void *libucp;
+    const uct_abi_version_t *version;
+    UCT_CUDA_POOL_UCX_PUBLIC(UCT_CUDA_POOL_UCX_PUBLIC_MEMBER)
+    UCT_CUDA_POOL_UCX_PRIVATE(UCT_CUDA_POOL_UCX_PRIVATE_MEMBER)
+} uct_cuda_pool_ucx_t;
+
+extern uct_cuda_pool_ucx_t ucx;
+
+/*
+ * Fills the table from the UCX that `library`, a dlopen() handle, uses. False
+ * if it is already bound, or if that UCX is not one we know, which is reported.
+ */
+bool uct_cuda_pool_ucx_bind(void *library);
+
+typedef enum {
+    UCT_CUDA_POOL_PARSER_BOOL,
+    UCT_CUDA_POOL_PARSER_ON_OFF_AUTO,
+    UCT_CUDA_POOL_PARSER_STRING,
+    UCT_CUDA_POOL_PARSER_COUNT,
+    UCT_CUDA_POOL_PARSER_SIZE,
+    UCT_CUDA_POOL_PARSER_TIME,
+    UCT_CUDA_POOL_PARSER_BANDWIDTH,
+    UCT_CUDA_POOL_PARSER_ENUM, /* `arg` is the names */
+    UCT_CUDA_POOL_PARSER_TABLE /* `arg` is the table */
+} uct_cuda_pool_parser_t;
+
+/* What UCS_CONFIG_TYPE_* would give, if the module were linked to UCS. */
+ucs_config_parser_t uct_cuda_pool_ucx_parser(uct_cuda_pool_parser_t type,
+                                             const void *arg);
+
+#endif

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "config.h"
+#include "log.h"
+
+#include <ucs/sys/string.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+#define PREFIX "CUDA_POOL_"
+
+#define BOUNCE_MAX_SIZE_MIB 128
+#define KERNEL_MAX_SIZE_MIB 4
+#define RELAY_MIN_SIZE_MIB  1
+#define MIB_TEXT(_count)    UCS_PP_MAKE_STRING(_count) "M"
+
+/* A socket's path has 107 characters, and its file name takes 31. */
+#define SOCKET_DIR_MAX 76
+
+#define PARSER(_type) \
+    uct_cuda_pool_ucx_parser(UCT_CUDA_POOL_PARSER_##_type, NULL)
+#define MD(_member)    offsetof(uct_cuda_pool_config_t, _member)
+#define IFACE(_member) offsetof(uct_cuda_pool_iface_config_t, _member)
+
+uct_cuda_pool_config_t uct_cuda_pool_config;
+
+ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
+{
+    static const char *alloc_names[] = {
+            [UCT_CUDA_POOL_ALLOC_NONE]        = "none",
+            [UCT_CUDA_POOL_ALLOC_POOL]        = "pool",
+            [UCT_CUDA_POOL_ALLOC_VMM]         = "vmm",
+            [UCT_CUDA_POOL_ALLOC_FABRIC_POOL] = "fabric-pool",
+            [UCT_CUDA_POOL_ALLOC_FABRIC_VMM]  = "fabric-vmm",
+            NULL};
+    const ucs_config_field_t fields[] = {
+            {"ADOPT", "n",
+             "Make an exportable pool each GPU's current pool, so that\n"
+             "cudaMallocAsync memory is zero-copy. An exported pool never\n"
+             "returns memory to the driver.",
+             MD(adopt), PARSER(BOOL)},
+            {"ALLOC", "none",
+             "The kind of CUDA memory that ucp_mem_map allocates. With none,\n"
+             "cuda_copy allocates it.",
+             MD(alloc),
+             uct_cuda_pool_ucx_parser(UCT_CUDA_POOL_PARSER_ENUM, alloc_names)},
+            {"BOUNCE_MAX_SIZE", MIB_TEXT(BOUNCE_MAX_SIZE_MIB),
+             "Most memory per local GPU for bounce buffers, in steps of 32M.\n"
+             "0 sends that data through the host.",
+             MD(bounce_max_size), PARSER(SIZE)},
+            {"BOUNCE_RESERVE", "n",
+             "Allocate the bounce buffers when a GPU is first used.",
+             MD(bounce_reserve), PARSER(BOOL)},
+            {"CACHE_MAX_REGIONS", "inf",
+             "Most allocations and VMM chunks of peers to keep mapped.",
+             MD(cache_max_regions), PARSER(COUNT)},
+            {"CACHE_MAX_SIZE", "inf",
+             "Most bytes of peers' memory to keep mapped.", MD(cache_max_size),
+             PARSER(SIZE)},
+            {"ENABLE_GET_ZCOPY", "auto",
+             "Offer get as well as put. auto does, except among several GPUs\n"
+             "with no NVLink.",
+             MD(enable_get_zcopy), PARSER(ON_OFF_AUTO)},
+            {"KERNEL", "y",
+             "Copy small operations with one kernel launch per batch.",
+             MD(kernel), PARSER(BOOL)},
+            {"KERNEL_MAX_SIZE", MIB_TEXT(KERNEL_MAX_SIZE_MIB),
+             "Larger operations use the driver's copy. At most 32M.",
+             MD(kernel_max_size), PARSER(SIZE)},
+            {"KERNEL_MIN_BATCH", "auto",
+             "Smaller batches use the driver's copy. auto is 1 on one GPU and\n"
+             "8 between two, where a kernel waits behind the application's.",
+             MD(kernel_min_batch), PARSER(COUNT)},
+            {"MULTI_NODE", "n",
+             "Reach other machines of the same NVLink clique.", MD(multi_node),
+             PARSER(BOOL)},
+            {"PTR_WORKAROUND", "auto",
+             "Pin the CUDA context of the first registered pointer, and make\n"
+             "it current on threads that have none. auto: below UCX 1.19.",
+             MD(ptr_workaround), PARSER(ON_OFF_AUTO)},
+            {"RELAY", "y",
+             "Have the owner copy memory that cannot be exported.", MD(relay),
+             PARSER(BOOL)},
+            {"RELAY_MIN_SIZE", MIB_TEXT(RELAY_MIN_SIZE_MIB),
+             "Keys to less of such memory than this take UCX's other paths.",
+             MD(relay_min_size), PARSER(SIZE)},
+            {"SOCKET_DIR", "",
+             "Directory for the agent's socket, for processes that share no\n"
+             "network namespace. Empty means an abstract socket.",
+             MD(socket_dir), PARSER(STRING)},
+            {"STATS", "n", "Print the counters at exit.", MD(stats),
+             PARSER(BOOL)},
+            {"TIMEOUT", "10s", "Deadline for each request to a peer's agent.",
+             MD(timeout), PARSER(TIME)},
+            {0}};
+    static ucs_config_field_t table[ucs_static_array_size(fields)];
+
+    memcpy(table, fields, sizeof(table));
+    return (ucs_config_global_list_entry_t){
+            .name   = "CUDA pool memory domain",
+            .prefix = PREFIX,
+            .table  = table,
+            .size   = sizeof(uct_cuda_pool_config_t)};
+}
+
+ucs_config_global_list_entry_t uct_cuda_pool_config_iface_entry(void)
+{
+    const ucs_config_field_t fields[] = {
+            /* UCT's own table has an ALLOC too. */
+            {"IFACE_", "", NULL, IFACE(super),
+             uct_cuda_pool_ucx_parser(UCT_CUDA_POOL_PARSER_TABLE,
+                                      ucx.uct_iface_config_table)},
+            {"BW", "auto", "Bandwidth that UCP is told to expect.",
+             IFACE(bandwidth), PARSER(BANDWIDTH)},
+            {"LAT", "1.8us", "Latency that UCP is told to expect.",
+             IFACE(latency), PARSER(TIME)},
+            {"OVERHEAD", "4us", "CPU time per operation, likewise.",
+             IFACE(overhead), PARSER(TIME)},
+            {"POOL_LAT", "160us",
+             "Latency for pool memory where the machine has one GPU, on which\n"
+             "two processes take turns.",
+             IFACE(pool_latency), PARSER(TIME)},
+            {0}};
+    static ucs_config_field_t table[ucs_static_array_size(fields)];
+
+    memcpy(table, fields, sizeof(table));
+    return (ucs_config_global_list_entry_t){
+            .name   = "CUDA pool transport",
+            .prefix = PREFIX,
+            .table  = table,
+            .size   = sizeof(uct_cuda_pool_iface_config_t)};
+}
+
+static void resolve_auto(size_t *size, size_t mib)
+{
+    if (*size == UCS_MEMUNITS_AUTO) {
+        *size = mib * UCS_MBYTE;
+    }
+}
+
+ucs_status_t uct_cuda_pool_config_apply(const uct_cuda_pool_config_t *config)
+{
+    static char socket_dir[SOCKET_DIR_MAX + 1];
+    size_t length = strlen(config->socket_dir);
+
+    if (length > SOCKET_DIR_MAX) {
+        uct_cuda_pool_error("UCX_" PREFIX "SOCKET_DIR has %zu characters, and "
+                            "the limit is %d",
+                            length, SOCKET_DIR_MAX);
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    if (!(config->timeout > 0)) {
+        uct_cuda_pool_error("UCX_" PREFIX "TIMEOUT must be above 0");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    uct_cuda_pool_config = *config;
+    uct_cuda_pool_config.socket_dir =
+            memcpy(socket_dir, config->socket_dir, length + 1);
+    resolve_auto(&uct_cuda_pool_config.bounce_max_size, BOUNCE_MAX_SIZE_MIB);
+    resolve_auto(&uct_cuda_pool_config.kernel_max_size, KERNEL_MAX_SIZE_MIB);
+    resolve_auto(&uct_cuda_pool_config.relay_min_size, RELAY_MIN_SIZE_MIB);
+    return UCS_OK;
+}
+
+static bool lists(const char *list, const char *name)
+{
+    size_t length;
+
+    for (; *list != '\0'; list += length + (list[length] == ',')) {
+        list += (*list == '\\');
+        length = strcspn(list, ",");
+        if ((length == strlen(name)) && (strncmp(list, name, length) == 0)) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+void uct_cuda_pool_config_check_tls(void)
+{
+    static bool has_warned;
+    const char *tls = getenv("UCX_TLS");
+
+    if (!has_warned && (tls != NULL) && (tls[0] != '^') &&
+        (lists(tls, "cuda") || lists(tls, "cuda_ipc")) &&
+        !lists(tls, "cuda_pool") && !lists(tls, "all")) {
+        has_warned = true;
+        uct_cuda_pool_warn("the module is loaded, but UCX_TLS=%s leaves it "
+                           "out; add cuda_pool to the list",
+                           tls);
+    }
+}

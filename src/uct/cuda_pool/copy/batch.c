@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "batch.h"
+
+void uct_cuda_pool_batch_drop_stale(uct_cuda_pool_batch_t *batch)
+{
+    bool has_stale = false;
+    unsigned kept  = 0;
+    uct_cuda_pool_claim_t *claim;
+
+    ucs_carray_for_each(claim, batch->claims, batch->claim_count)
+    {
+        if (claim->guard != NULL) {
+            claim->status = claim->guard->status;
+            has_stale |= (claim->status != UCS_OK);
+        }
+    }
+
+    if (!has_stale) {
+        return;
+    }
+
+    for (unsigned i = 0; i < batch->span_count; ++i) {
+        if (batch->claims[batch->span_claims[i]].status == UCS_OK) {
+            batch->spans[kept++] = batch->spans[i];
+        }
+    }
+
+    batch->span_count = kept;
+}
+
+void uct_cuda_pool_batch_fail(uct_cuda_pool_batch_t *batch, ucs_status_t status)
+{
+    uct_cuda_pool_claim_t *claim;
+
+    /* A claim without bytes is a flush, which learns from its account. */
+    ucs_carray_for_each(claim, batch->claims, batch->claim_count)
+    {
+        if ((claim->bytes > 0) && (claim->status == UCS_OK)) {
+            claim->status = status;
+        }
+    }
+}
+
+unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
+{
+    const uct_cuda_pool_claim_t *claim;
+
+    ucs_carray_for_each(claim, batch->claims, batch->claim_count)
+    {
+        uct_cuda_pool_claim_settle(claim, batch->path);
+    }
+
+    for (unsigned i = 0; i < batch->comp_count; ++i) {
+        uct_cuda_pool_complete(batch->comps[i],
+                               batch->claims[batch->comp_claims[i]].status);
+    }
+
+    ucs_carray_for_each(claim, batch->claims, batch->claim_count)
+    {
+        uct_cuda_pool_claim_close(claim);
+    }
+
+    return batch->claim_count;
+}

@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "ep.h"
+#include "base/identity.h"
+#include "base/log.h"
+#include "share/reaper.h"
+
+#include <stdlib.h>
+
+static uct_cuda_pool_ep_t *ep_of_account(uct_cuda_pool_account_t *account)
+{
+    return ucs_container_of(account, uct_cuda_pool_ep_t, account);
+}
+
+static const char *explain(ucs_status_t status)
+{
+    switch (status) {
+    case UCS_ERR_INVALID_ADDR:
+        return "the memory of its key has been freed or replaced";
+    case UCS_ERR_REJECTED:
+        return "the registration of its key has ended";
+    case UCS_ERR_CONNECTION_RESET:
+        return "the peer has exited or closed its UCX context";
+    case UCS_ERR_ENDPOINT_TIMEOUT:
+        return "the peer did not answer within UCX_CUDA_POOL_TIMEOUT";
+    case UCS_ERR_UNREACHABLE:
+        return "its memory cannot be imported here, and no socket reaches "
+               "the owner";
+    default:
+        return ucx.ucs_status_string(status);
+    }
+}
+
+static void fail_peer(uct_cuda_pool_ep_t *ep, ucs_status_t status)
+{
+    if ((ep->peer_failure == UCS_OK) && !ep->is_destroyed) {
+        ep->peer_failure   = status;
+        ep->is_handler_due = true;
+        ucs_list_add_tail(&ep->iface->failed_eps, &ep->failed_link);
+        uct_cuda_pool_wakeup_signal(&ep->iface->wakeup);
+    }
+}
+
+void uct_cuda_pool_ep_note_failure(uct_cuda_pool_ep_t *ep, ucs_status_t status,
+                                   bool is_silent)
+{
+    bool is_peers = (status == UCS_ERR_CONNECTION_RESET) ||
+                    (status == UCS_ERR_ENDPOINT_TIMEOUT);
+
+    /* Thousands can fail at once. A peer's failure is the handler's to report.
+     */
+    if ((status != ep->last_failure) && (status != UCS_ERR_CANCELED)) {
+        uct_cuda_pool_log(is_peers ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+                          "an operation failed: %s", explain(status));
+    }
+
+    ep->last_failure = status;
+    ++ep->failure_count;
+    if (is_silent) {
+        ep->unreported        = status;
+        ep->iface->unreported = status;
+    }
+
+    if (is_peers) {
+        fail_peer(ep, status);
+    }
+}
+
+static void on_failure(uct_cuda_pool_account_t *account, ucs_status_t status,
+                       bool is_silent)
+{
+    uct_cuda_pool_ep_note_failure(ep_of_account(account), status, is_silent);
+}
+
+static void on_idle(uct_cuda_pool_account_t *account)
+{
+    uct_cuda_pool_ep_t *ep = ep_of_account(account);
+
+    if (ep->is_destroyed) {
+        free(ep);
+    } else {
+        uct_cuda_pool_ep_resume(ep);
+    }
+}
+
+static void cancel_handler(uct_cuda_pool_ep_t *ep)
+{
+    if (ep->is_handler_due) {
+        ucs_list_del(&ep->failed_link);
+        ep->is_handler_due = false;
+    }
+}
+
+void uct_cuda_pool_ep_call_error_handler(uct_cuda_pool_ep_t *ep)
+{
+    cancel_handler(ep);
+    (void)ucx.uct_iface_handle_ep_err(ep->super.iface, &ep->super,
+                                      ep->peer_failure);
+}
+
+ucs_status_t uct_cuda_pool_ep_create(const uct_ep_params_t *params,
+                                     uct_ep_h *ep_p)
+{
+    const uct_cuda_pool_address_t *remote = (const void *)params->iface_addr;
+    uct_cuda_pool_ep_t *ep;
+
+    if (!(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) ||
+        (remote == NULL) ||
+        (remote->version != UCT_CUDA_POOL_ADDRESS_VERSION)) {
+        uct_cuda_pool_error("an endpoint needs an interface address of "
+                            "version %d",
+                            UCT_CUDA_POOL_ADDRESS_VERSION);
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    ep = uct_cuda_pool_calloc(sizeof(*ep), "an endpoint");
+    if (ep == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ep->peer = uct_cuda_pool_reaper_get_peer(remote->process, remote->machine);
+    if (ep->peer == NULL) {
+        free(ep);
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    ep->super.iface = params->iface;
+    ep->iface       = uct_cuda_pool_iface(params->iface);
+    ep->remote      = *remote;
+    ep->account     = (uct_cuda_pool_account_t){
+                .is_counted = true, .on_failure = on_failure, .on_idle = on_idle};
+    ucs_list_head_init(&ep->deferred);
+    ucs_list_add_tail(&ep->iface->eps, &ep->link);
+    *ep_p = &ep->super;
+    return UCS_OK;
+}
+
+void uct_cuda_pool_ep_destroy(uct_ep_h tl_ep)
+{
+    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
+
+    if (uct_cuda_pool_self.is_forked) {
+        return;
+    }
+
+    ep->is_destroyed         = true;
+    ep->account.is_cancelled = true;
+    ucs_list_del(&ep->link);
+    cancel_handler(ep);
+    uct_cuda_pool_ep_drop_deferred(ep);
+    uct_cuda_pool_relay_hang_up(&ep->iface->relay, ep->peer->id);
+    uct_cuda_pool_peer_put(ep->peer);
+    if (ep->account.claims == 0) {
+        free(ep);
+    }
+}
+
+ucs_status_t uct_cuda_pool_ep_check(uct_ep_h tl_ep, unsigned flags,
+                                    uct_completion_t *comp)
+{
+    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
+
+    if (ep->peer->is_lost) {
+        fail_peer(ep, UCS_ERR_CONNECTION_RESET);
+    }
+
+    return UCS_OK;
+}
+
+int uct_cuda_pool_ep_is_connected(uct_ep_h tl_ep,
+                                  const uct_abi_connected_params_t *params)
+{
+    const uct_cuda_pool_address_t *remote = (const void *)params->iface_addr;
+
+    return (params->field_mask & UCT_ABI_EP_IS_CONNECTED_FIELD_IFACE_ADDR) &&
+           (remote != NULL) &&
+           (remote->version == UCT_CUDA_POOL_ADDRESS_VERSION) &&
+           (memcmp(remote, &uct_cuda_pool_ep(tl_ep)->remote, sizeof(*remote)) ==
+            0);
+}
+
+/* Queues grow, so nothing ever has to wait for a resource. */
+ucs_status_t uct_cuda_pool_ep_pending_add(uct_ep_h tl_ep,
+                                          uct_pending_req_t *req,
+                                          unsigned flags)
+{
+    return UCS_ERR_BUSY;
+}
+
+void uct_cuda_pool_ep_pending_purge(uct_ep_h tl_ep,
+                                    uct_pending_purge_callback_t callback,
+                                    void *arg)
+{
+}

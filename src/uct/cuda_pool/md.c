@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "md.h"
+#include "agent/agent.h"
+#include "alloc.h"
+#include "base/identity.h"
+#include "base/log.h"
+#include "process.h"
+#include "relay/bounce.h"
+#include "share/pack.h"
+#include "share/rkey.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* UCX types pool memory as managed. */
+#define MEMORY_TYPES \
+    (UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED))
+
+char uct_cuda_pool_no_region;
+
+static ucs_status_t query_md_resources(uct_component_h component,
+                                       uct_md_resource_desc_t **resources_p,
+                                       unsigned *count_p)
+{
+    const char *reason = uct_cuda_pool_self.is_forked ?
+                                 "CUDA does not survive a fork" :
+                                 cuda_util_unavailable_reason();
+
+    if (reason != NULL) {
+        uct_cuda_pool_debug("no transport: %s", reason);
+        return ucx.uct_md_query_empty_md_resource(resources_p, count_p);
+    }
+
+    return ucx.uct_md_query_single_md_resource(component, resources_p, count_p);
+}
+
+static ucs_status_t md_open(uct_component_h component, const char *name,
+                            const uct_md_config_t *config, uct_md_h *md_p)
+{
+    uct_abi_md_t *md = uct_cuda_pool_calloc(sizeof(*md), "a memory domain");
+    ucs_status_t status;
+
+    if (md == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = uct_cuda_pool_process_open((const uct_cuda_pool_config_t *)config);
+    if (status != UCS_OK) {
+        free(md);
+        return status;
+    }
+
+    uct_cuda_pool_abi_md_init(md);
+    *md_p = (uct_md_h)md;
+    return UCS_OK;
+}
+
+static void md_close(uct_md_h md)
+{
+    if (!uct_cuda_pool_self.is_forked) {
+        uct_cuda_pool_process_close();
+    }
+
+    free(md);
+}
+
+static ucs_status_t md_query(uct_md_h md, uct_abi_md_attr_t *attr)
+{
+    uct_cuda_pool_abi_md_attr_init(attr);
+    attr->flags |= UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
+                   UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_INVALIDATE |
+                   UCT_ABI_MD_FLAG_INVALIDATE_RMA;
+    attr->reg_mem_types    = MEMORY_TYPES;
+    attr->cache_mem_types  = MEMORY_TYPES;
+    attr->access_mem_types = MEMORY_TYPES;
+    attr->rkey_packed_size = sizeof(uct_cuda_pool_key_t);
+    if (uct_cuda_pool_config.alloc != UCT_CUDA_POOL_ALLOC_NONE) {
+        attr->flags |= UCT_MD_FLAG_ALLOC;
+        attr->alloc_mem_types = UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+        attr->max_alloc       = SIZE_MAX;
+    }
+
+    return UCS_OK;
+}
+
+static void admit(uct_cuda_pool_region_t *region)
+{
+    static atomic_flag has_warned          = ATOMIC_FLAG_INIT;
+    const uct_cuda_pool_context_t *context = region->context;
+
+    if (context == NULL) {
+        return;
+    }
+
+    region->is_shut_out = !cuda_util_workaround_admit(context->handle);
+    if (region->is_shut_out && !atomic_flag_test_and_set(&has_warned)) {
+        uct_cuda_pool_warn("the pointer workaround has pinned one CUDA "
+                           "context, so memory of another (GPU %d) takes UCX's "
+                           "other paths; from UCX 1.19, "
+                           "UCX_CUDA_POOL_PTR_WORKAROUND can be off",
+                           context->device);
+    }
+
+    cuda_util_workaround_apply();
+    uct_cuda_pool_bounce_reserve(context->device);
+}
+
+/* An error would fail ucp_mem_map for every transport. */
+static ucs_status_t mem_reg(uct_md_h md, void *address, size_t length,
+                            const void *params, uct_mem_h *memh_p)
+{
+    uct_cuda_pool_region_t *region =
+            uct_cuda_pool_self.is_forked ?
+                    NULL :
+                    uct_cuda_pool_region_create((uintptr_t)address, length);
+
+    if (region == NULL) {
+        *memh_p = &uct_cuda_pool_no_region;
+    } else {
+        admit(region);
+        *memh_p = region;
+    }
+
+    return UCS_OK;
+}
+
+static void end_region(uct_cuda_pool_region_t *region, bool invalidates)
+{
+    if ((region == NULL) || uct_cuda_pool_self.is_forked) {
+        return;
+    }
+
+    uct_cuda_pool_region_withdraw(region);
+    if (invalidates && uct_cuda_pool_process_is_serving()) {
+        uct_cuda_pool_agent_revoke(region);
+    }
+
+    if (region->allocation != NULL) {
+        uct_cuda_pool_deallocate(region->allocation);
+    }
+
+    uct_cuda_pool_region_destroy(region);
+}
+
+static ucs_status_t mem_dereg(uct_md_h md, const uct_abi_dereg_params_t *params)
+{
+    bool invalidates =
+            (params->field_mask & UCT_ABI_MD_MEM_DEREG_FIELD_FLAGS) &&
+            (params->flags & UCT_ABI_MD_MEM_DEREG_FLAG_INVALIDATE);
+
+    end_region(uct_cuda_pool_memh_region(params->memh), invalidates);
+
+    /* UCP keeps this completion on its stack. */
+    if (invalidates &&
+        (params->field_mask & UCT_ABI_MD_MEM_DEREG_FIELD_COMPLETION)) {
+        uct_cuda_pool_complete(params->comp, UCS_OK);
+    }
+
+    return UCS_OK;
+}
+
+static ucs_status_t mem_alloc(size_t length, ucs_sys_device_t device,
+                              void **address_p, uct_mem_h *memh_p)
+{
+    uct_cuda_pool_allocation_t *allocation =
+            uct_cuda_pool_allocate(length, device);
+    uct_cuda_pool_region_t *region;
+
+    if (allocation == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    region = uct_cuda_pool_region_create(allocation->memory.address, length);
+    if (region == NULL) {
+        uct_cuda_pool_deallocate(allocation);
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    admit(region);
+    region->allocation = allocation;
+    *address_p         = (void *)region->address;
+    *memh_p            = region;
+    return UCS_OK;
+}
+
+static ucs_status_t mem_free(uct_md_h md, uct_mem_h memh)
+{
+    end_region(memh, false);
+    return UCS_OK;
+}
+
+/* An error would lose the keys of every transport. */
+static ucs_status_t mkey_pack(uct_md_h md, uct_mem_h memh, void *address,
+                              size_t length,
+                              const uct_abi_pack_params_t *params, void *buffer)
+{
+    uct_cuda_pool_region_t *region = uct_cuda_pool_memh_region(memh);
+    bool is_whole                  = (address == NULL) && (region != NULL);
+    uct_cuda_pool_key_t key;
+
+    cuda_util_workaround_apply();
+    uct_cuda_pool_pack(region, is_whole ? region->address : (uintptr_t)address,
+                       is_whole ? region->length : length, &key);
+    uct_cuda_pool_pack_handles(region, &key);
+    memcpy(buffer, &key, sizeof(key));
+    return UCS_OK;
+}
+
+static ucs_status_t rkey_unpack(const void *buffer, ucs_sys_device_t local,
+                                uct_rkey_t *rkey_p)
+{
+    uct_cuda_pool_rkey_t *rkey;
+    ucs_status_t status;
+
+    if (!uct_cuda_pool_process_is_serving()) {
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    cuda_util_workaround_apply();
+    status = uct_cuda_pool_rkey_unpack(buffer, local, &rkey);
+    if (status == UCS_OK) {
+        *rkey_p = (uintptr_t)rkey;
+    }
+
+    return status;
+}
+
+static ucs_status_t rkey_release(uct_component_h component, uct_rkey_t rkey,
+                                 void *handle)
+{
+    if (!uct_cuda_pool_self.is_forked) {
+        uct_cuda_pool_guard_release(&((uct_cuda_pool_rkey_t *)rkey)->guard);
+    }
+
+    return UCS_OK;
+}
+
+void uct_cuda_pool_md_describe(uct_cuda_pool_transport_t *transport)
+{
+    transport->component =
+            (uct_abi_component_t){.name               = UCT_CUDA_POOL_NAME,
+                                  .query_md_resources = query_md_resources,
+                                  .md_open            = md_open,
+                                  .rkey_release       = rkey_release,
+                                  .md_config = uct_cuda_pool_config_md_entry()};
+    transport->md_ops      = (uct_abi_md_ops_t){.close     = md_close,
+                                                .query     = md_query,
+                                                .mem_free  = mem_free,
+                                                .mem_reg   = mem_reg,
+                                                .mem_dereg = mem_dereg,
+                                                .mkey_pack = mkey_pack};
+    transport->rkey_unpack = rkey_unpack;
+    transport->mem_alloc   = mem_alloc;
+}

@@ -1,0 +1,382 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "channel.h"
+#include "parcel.h"
+
+#include <cuda_pool/agent/descriptor.h>
+#include <cuda_pool/base/clock.h>
+#include <cuda_pool/base/config.h>
+#include <cuda_pool/base/log.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+/* A request that has grown to this is sent without waiting for progress. */
+#define LAUNCH_BYTES (32 * UCS_MBYTE)
+
+void uct_cuda_pool_request_stop(uct_cuda_pool_request_t *request)
+{
+    if (request->is_uncut) {
+        ucs_list_del(&request->uncut_link);
+        request->is_uncut = false;
+    }
+}
+
+void uct_cuda_pool_request_fail(uct_cuda_pool_request_t *request,
+                                ucs_status_t status)
+{
+    uct_cuda_pool_request_stop(request);
+    if (request->claim.status == UCS_OK) {
+        request->claim.status = status;
+    }
+}
+
+void uct_cuda_pool_request_rewind(uct_cuda_pool_channel_t *channel,
+                                  uct_cuda_pool_request_t *request)
+{
+    request->next_item   = 0;
+    request->next_offset = 0;
+    request->uncut_bytes = request->claim.bytes;
+    request->is_refused  = false;
+    request->is_uncut    = true;
+    ucs_list_add_tail(&channel->uncut, &request->uncut_link);
+}
+
+static ucs_status_t connect_to_owner(uct_cuda_pool_channel_t *channel,
+                                     int epoll)
+{
+    const uct_cuda_pool_message_t hello = {
+            .header.type = UCT_CUDA_POOL_MSG_RELAY_HELLO};
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+
+    channel->fd = uct_cuda_pool_socket_connect(channel->peer->id);
+    if ((channel->fd < 0) && ((errno == ECONNREFUSED) || (errno == ENOENT))) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+
+    if ((channel->fd < 0) ||
+        (epoll_ctl(epoll, EPOLL_CTL_ADD, channel->fd, &event) != 0)) {
+        uct_cuda_pool_error("connecting to an owner's agent failed: %s",
+                            strerror(errno));
+        return UCS_ERR_IO_ERROR;
+    }
+
+    return uct_cuda_pool_socket_send(channel->fd, &hello, NULL, 0);
+}
+
+ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
+                                        uct_cuda_pool_copier_t *copier,
+                                        int epoll,
+                                        uct_cuda_pool_channel_t **channel_p)
+{
+    uct_cuda_pool_channel_t *channel =
+            uct_cuda_pool_calloc(sizeof(*channel), "a connection");
+    ucs_status_t status;
+
+    if (channel == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ++peer->references;
+    channel->peer   = peer;
+    channel->copier = copier;
+    atomic_init(&channel->bounce_guard.references, 1);
+    ucs_list_head_init(&channel->requests);
+    ucs_list_head_init(&channel->uncut);
+    ucs_list_head_init(&channel->ready);
+    ucs_list_head_init(&channel->sent);
+    ucs_list_head_init(&channel->copying);
+
+    status = connect_to_owner(channel, epoll);
+    if (status != UCS_OK) {
+        uct_cuda_pool_channel_close(channel);
+        return status;
+    }
+
+    *channel_p = channel;
+    return UCS_OK;
+}
+
+static void end_parcels(ucs_list_link_t *parcels, ucs_status_t status,
+                        bool is_abandoned)
+{
+    uct_cuda_pool_parcel_t *parcel, *next;
+
+    ucs_list_for_each_safe(parcel, next, parcels, link) {
+        uct_cuda_pool_parcel_end(parcel, status, is_abandoned);
+    }
+}
+
+/* Hanging up also tells the owner to skip the requests it has yet to start. */
+static void fail(uct_cuda_pool_channel_t *channel, ucs_status_t status)
+{
+    channel->failure = status;
+    uct_cuda_pool_fd_close(&channel->fd);
+    end_parcels(&channel->sent, status, true);
+}
+
+static void free_request(uct_cuda_pool_request_t *request)
+{
+    uct_cuda_pool_claim_close(&request->claim);
+    free(request->items);
+    free(request);
+}
+
+void uct_cuda_pool_channel_close(uct_cuda_pool_channel_t *channel)
+{
+    uct_cuda_pool_request_t *request, *next;
+
+    fail(channel, UCS_ERR_CANCELED);
+    end_parcels(&channel->ready, UCS_ERR_CANCELED, false);
+    end_parcels(&channel->copying, UCS_ERR_CANCELED, false);
+    ucs_list_for_each_safe(request, next, &channel->requests, link) {
+        free_request(request);
+    }
+
+    uct_cuda_pool_peer_put(channel->peer);
+    free(channel);
+}
+
+static void send_ready(uct_cuda_pool_channel_t *channel)
+{
+    uct_cuda_pool_parcel_t *parcel, *next;
+    ucs_status_t status;
+
+    ucs_list_for_each_safe(parcel, next, &channel->ready, link) {
+        if (channel->failure != UCS_OK) {
+            break;
+        }
+
+        /* A full socket means that replies are on their way. */
+        status = uct_cuda_pool_socket_send(channel->fd, &parcel->message, NULL,
+                                           0);
+        if (status == UCS_ERR_TIMED_OUT) {
+            return;
+        }
+
+        if (status != UCS_OK) {
+            fail(channel, status);
+            break;
+        }
+
+        if (ucs_list_is_empty(&channel->sent)) {
+            channel->deadline =
+                    uct_cuda_pool_now() + uct_cuda_pool_config.timeout;
+        }
+
+        ucs_list_del(&parcel->link);
+        ucs_list_add_tail(&channel->sent, &parcel->link);
+    }
+
+    end_parcels(&channel->ready, channel->failure, false);
+}
+
+void uct_cuda_pool_channel_launch(uct_cuda_pool_channel_t *channel)
+{
+    uct_cuda_pool_request_t *request;
+
+    send_ready(channel);
+    while (!ucs_list_is_empty(&channel->uncut)) {
+        request = ucs_list_head(&channel->uncut, uct_cuda_pool_request_t,
+                                uncut_link);
+        if (channel->failure != UCS_OK) {
+            uct_cuda_pool_request_fail(request, channel->failure);
+        } else if (request->claim.account->is_cancelled) {
+            uct_cuda_pool_request_fail(request, UCS_ERR_CANCELED);
+        } else if (uct_cuda_pool_parcel_cut(channel, request)) {
+            send_ready(channel);
+        } else {
+            return;
+        }
+    }
+}
+
+static bool make_room(uct_cuda_pool_request_t *request)
+{
+    unsigned capacity = (request->capacity == 0) ? 1 : (request->capacity * 8);
+    void *items;
+
+    if (request->count < request->capacity) {
+        return true;
+    }
+
+    items = realloc(request->items, capacity * sizeof(*request->items));
+    if (items == NULL) {
+        uct_cuda_pool_error("out of host memory for a request to an owner");
+        return false;
+    }
+
+    request->items    = items;
+    request->capacity = capacity;
+    return true;
+}
+
+static uct_cuda_pool_request_t *add_request(uct_cuda_pool_channel_t *channel,
+                                            uct_cuda_pool_account_t *account,
+                                            const uct_cuda_pool_op_t *op)
+{
+    uct_cuda_pool_request_t *request =
+            uct_cuda_pool_calloc(sizeof(*request), "a request to an owner");
+
+    if ((request == NULL) || !make_room(request)) {
+        free(request);
+        return NULL;
+    }
+
+    request->op        = *op;
+    request->best_path = UCT_CUDA_POOL_PATH_RELAY;
+    uct_cuda_pool_claim_open(&request->claim,
+                             op->rkey ? &op->rkey->guard : NULL, account);
+    ucs_list_add_tail(&channel->requests, &request->link);
+    return request;
+}
+
+static bool can_join(const uct_cuda_pool_request_t *request,
+                     const uct_cuda_pool_account_t *account,
+                     const uct_cuda_pool_op_t *op)
+{
+    return request->is_uncut && !request->is_started &&
+           (request->count < UCT_CUDA_POOL_MAX_MOVES) &&
+           (request->claim.account == account) &&
+           (request->op.rkey == op->rkey) &&
+           (request->op.region == op->region) &&
+           (request->op.context == op->context) &&
+           (request->op.is_get == op->is_get);
+}
+
+ucs_status_t uct_cuda_pool_channel_post(uct_cuda_pool_channel_t *channel,
+                                        uct_cuda_pool_account_t *account,
+                                        const uct_cuda_pool_op_t *op)
+{
+    bool was_idle                    = uct_cuda_pool_channel_is_idle(channel);
+    uct_cuda_pool_request_t *request = NULL;
+
+    if (channel->failure != UCS_OK) {
+        return channel->failure;
+    }
+
+    if (!was_idle) {
+        request = ucs_list_tail(&channel->requests, uct_cuda_pool_request_t,
+                                link);
+    }
+
+    if (was_idle || !can_join(request, account, op) || !make_room(request)) {
+        request = add_request(channel, account, op);
+        if (request == NULL) {
+            return UCS_ERR_NO_MEMORY;
+        }
+
+        uct_cuda_pool_request_rewind(channel, request);
+    }
+
+    request->items[request->count++] = (uct_cuda_pool_item_t){
+            {op->remote, op->local, op->length}, op->comp};
+    request->uncut_bytes += op->length;
+    request->claim.bytes += op->length;
+    request->claim.ops += 1;
+    request->claim.is_silent |= (op->comp == NULL);
+
+    if (was_idle || (request->count == UCT_CUDA_POOL_MAX_MOVES) ||
+        (request->claim.bytes >= LAUNCH_BYTES)) {
+        uct_cuda_pool_channel_launch(channel);
+    }
+
+    return UCS_OK;
+}
+
+ucs_status_t uct_cuda_pool_channel_flush(uct_cuda_pool_channel_t *channel,
+                                         uct_cuda_pool_account_t *account,
+                                         uct_completion_t *comp)
+{
+    const uct_cuda_pool_op_t nothing = {0};
+    uct_cuda_pool_request_t *request = add_request(channel, account, &nothing);
+
+    if (request == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    request->items[request->count++] = (uct_cuda_pool_item_t){.comp = comp};
+    uct_cuda_pool_channel_launch(channel);
+    return UCS_OK;
+}
+
+static unsigned read_replies(uct_cuda_pool_channel_t *channel,
+                             uct_cuda_pool_packet_t *packet)
+{
+    unsigned count = 0;
+    uct_cuda_pool_message_t reply;
+    ucs_status_t status;
+
+    for (; !ucs_list_is_empty(&channel->sent); ++count) {
+        status = uct_cuda_pool_socket_receive(channel->fd, 0, packet, &reply,
+                                              NULL);
+        if ((status == UCS_OK) &&
+            (reply.header.type == UCT_CUDA_POOL_MSG_COPIED)) {
+            uct_cuda_pool_parcel_on_reply(
+                    ucs_list_head(&channel->sent, uct_cuda_pool_parcel_t, link),
+                    &reply);
+            channel->deadline =
+                    uct_cuda_pool_now() + uct_cuda_pool_config.timeout;
+        } else if (status != UCS_ERR_TIMED_OUT) {
+            fail(channel, (status == UCS_OK) ? UCS_ERR_UNSUPPORTED : status);
+        } else if (uct_cuda_pool_now() > channel->deadline) {
+            fail(channel, UCS_ERR_ENDPOINT_TIMEOUT);
+        } else {
+            break;
+        }
+    }
+
+    return count;
+}
+
+bool uct_cuda_pool_channel_has_ended(const uct_cuda_pool_channel_t *channel)
+{
+    const uct_cuda_pool_request_t *oldest;
+
+    if (uct_cuda_pool_channel_is_idle(channel)) {
+        return false;
+    }
+
+    oldest = ucs_list_head(&channel->requests, uct_cuda_pool_request_t, link);
+    return !oldest->is_uncut && (oldest->parcel_count == 0);
+}
+
+bool uct_cuda_pool_channel_is_busy_for(const uct_cuda_pool_channel_t *channel,
+                                       const uct_cuda_pool_account_t *account)
+{
+    const uct_cuda_pool_request_t *request;
+
+    ucs_list_for_each(request, &channel->requests, link) {
+        if (request->claim.account == account) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
+                                        uct_cuda_pool_packet_t *packet)
+{
+    unsigned count = read_replies(channel, packet);
+    uct_cuda_pool_request_t *request;
+    const uct_cuda_pool_item_t *item;
+
+    uct_cuda_pool_channel_launch(channel);
+    for (; uct_cuda_pool_channel_has_ended(channel); ++count) {
+        request = ucs_list_extract_head(&channel->requests,
+                                        uct_cuda_pool_request_t, link);
+        uct_cuda_pool_claim_settle(&request->claim, request->path);
+        ucs_carray_for_each(item, request->items, request->count)
+        {
+            if (item->comp != NULL) {
+                uct_cuda_pool_complete(item->comp, request->claim.status);
+            }
+        }
+
+        free_request(request);
+    }
+
+    return count;
+}

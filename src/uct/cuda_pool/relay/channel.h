@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * One worker's connection to one owner that copies for it. Operations gather in
+ * requests, which complete in order. A request travels as parcels, one message
+ * each.
+ */
+
+#ifndef UCT_CUDA_POOL_RELAY_CHANNEL_H
+#define UCT_CUDA_POOL_RELAY_CHANNEL_H
+
+#include <cuda_pool/copy/copier.h>
+#include <cuda_pool/share/direct.h>
+
+typedef struct {
+    uct_cuda_pool_move_t move;
+    uct_completion_t *comp;
+} uct_cuda_pool_item_t;
+
+/* Operations with one key, one local registration and one direction. */
+typedef struct {
+    ucs_list_link_t link;
+    ucs_list_link_t uncut_link;
+    uct_cuda_pool_claim_t claim;
+    uct_cuda_pool_op_t op; /* the first; a flush has no key */
+    uct_cuda_pool_item_t *items;
+    unsigned count;
+    unsigned capacity;
+
+    /* The fastest path not yet refused, and the slowest that has been used. */
+    uct_cuda_pool_path_t best_path;
+    uct_cuda_pool_path_t path;
+    bool is_started;
+    bool is_uncut;   /* it is among the channel's uncut */
+    bool is_refused; /* it starts over once its parcels have ended */
+    unsigned next_item;
+    uint64_t next_offset;
+    uint64_t uncut_bytes;
+    unsigned parcel_count;
+} uct_cuda_pool_request_t;
+
+typedef struct {
+    ucs_list_link_t link;
+    uct_cuda_pool_peer_t *peer;
+    uct_cuda_pool_copier_t *copier;
+    int fd;
+    ucs_status_t failure; /* once set, the socket is closed */
+    bool is_unwanted;
+    double deadline; /* for the next reply */
+
+    ucs_list_link_t requests;
+    ucs_list_link_t uncut; /* requests with bytes that no parcel covers yet */
+    ucs_list_link_t ready; /* parcels */
+    ucs_list_link_t sent;
+    ucs_list_link_t copying; /* to or from their bounce buffer */
+    unsigned parcel_counts[UCT_CUDA_POOL_PATH_LAST];
+
+    /* Copies to and from bounce buffers are claimed with these. */
+    uct_cuda_pool_guard_t bounce_guard;
+    uct_cuda_pool_account_t bounce_account;
+} uct_cuda_pool_channel_t;
+
+/* The status of what is left of it. Parcels in flight still have to end. */
+void uct_cuda_pool_request_fail(uct_cuda_pool_request_t *request,
+                                ucs_status_t status);
+
+/* Takes it out of the channel's uncut, if it is there. */
+void uct_cuda_pool_request_stop(uct_cuda_pool_request_t *request);
+
+/* Has it cut from its first byte. */
+void uct_cuda_pool_request_rewind(uct_cuda_pool_channel_t *channel,
+                                  uct_cuda_pool_request_t *request);
+
+/* Its socket wakes `epoll`. */
+ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
+                                        uct_cuda_pool_copier_t *copier,
+                                        int epoll,
+                                        uct_cuda_pool_channel_t **channel_p);
+
+/* Drops what is left, without completions. None of its copies may be queued. */
+void uct_cuda_pool_channel_close(uct_cuda_pool_channel_t *channel);
+
+ucs_status_t uct_cuda_pool_channel_post(uct_cuda_pool_channel_t *channel,
+                                        uct_cuda_pool_account_t *account,
+                                        const uct_cuda_pool_op_t *op);
+
+ucs_status_t uct_cuda_pool_channel_flush(uct_cuda_pool_channel_t *channel,
+                                         uct_cuda_pool_account_t *account,
+                                         uct_completion_t *comp);
+
+/* Sends what is waiting, as far as there is room. */
+void uct_cuda_pool_channel_launch(uct_cuda_pool_channel_t *channel);
+
+unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
+                                        uct_cuda_pool_packet_t *packet);
+
+/* Whether progress would complete a request with no more news. */
+bool uct_cuda_pool_channel_has_ended(const uct_cuda_pool_channel_t *channel);
+
+bool uct_cuda_pool_channel_is_busy_for(const uct_cuda_pool_channel_t *channel,
+                                       const uct_cuda_pool_account_t *account);
+
+static inline bool
+uct_cuda_pool_channel_is_idle(const uct_cuda_pool_channel_t *channel)
+{
+    return ucs_list_is_empty(&channel->requests);
+}
+
+#endif

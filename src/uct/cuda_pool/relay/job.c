@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "job.h"
+
+#include <cuda_pool/share/survey.h>
+
+static void on_copied(uct_completion_t *comp)
+{
+}
+
+static bool is_get(const uct_cuda_pool_job_t *job)
+{
+    return job->request.header.flags & UCT_CUDA_POOL_COPY_GET;
+}
+
+/* UCS_ERR_UNREACHABLE asks the initiator to try again through other memory. */
+static ucs_status_t import_partner(uct_cuda_pool_job_t *job)
+{
+    const uct_cuda_pool_move_t *move;
+    uct_cuda_pool_cause_t cause;
+
+    job->partner = uct_cuda_pool_rkey_create(job->request.key);
+    job->view    = (job->partner == NULL) ?
+                           NULL :
+                           uct_cuda_pool_rkey_view(job->partner, job->context);
+    if ((job->view == NULL) || !job->partner->peer->is_connected) {
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    ucs_carray_for_each(move, job->request.moves, job->request.header.count)
+    {
+        if (!uct_cuda_pool_view_is_ready(job->partner, job->view,
+                                         move->initiator_address,
+                                         move->length) &&
+            (uct_cuda_pool_import(job->partner, job->view,
+                                  move->initiator_address, move->length,
+                                  &cause) != UCS_OK)) {
+            return UCS_ERR_UNREACHABLE;
+        }
+    }
+
+    return UCS_OK;
+}
+
+static ucs_status_t prepare(uct_cuda_pool_job_t *job)
+{
+    const uct_cuda_pool_header_t *header = &job->request.header;
+    uct_cuda_pool_region_t *region =
+            uct_cuda_pool_region_acquire(&header->ticket);
+    cuda_util_pointer_t pointer;
+
+    if (region == NULL) {
+        return UCS_ERR_REJECTED;
+    }
+
+    uct_cuda_pool_region_release(region);
+    job->context =
+            uct_cuda_pool_context_of_address(header->ticket.address, &pointer);
+    if (job->context == NULL) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    return (header->flags & UCT_CUDA_POOL_COPY_INLINE) ? UCS_OK :
+                                                         import_partner(job);
+}
+
+void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job)
+{
+    job->partner = NULL;
+    job->region  = NULL;
+    job->reply   = (uct_cuda_pool_message_t){
+              .header  = {.type     = UCT_CUDA_POOL_MSG_COPIED,
+                          .sequence = job->request.header.sequence},
+              .payload = job->request.payload};
+    job->comp = (uct_completion_t){on_copied, 1, prepare(job)};
+}
+
+/* A get has no payload, so its reply's takes that place in the packet. */
+static ucs_status_t copy_inline(uct_cuda_pool_job_t *job,
+                                uct_cuda_pool_copier_t *copier)
+{
+    uint8_t *payload = (uint8_t *)job->request.payload;
+    size_t size      = 0;
+    const uct_cuda_pool_move_t *move;
+    ucs_status_t status;
+
+    ucs_carray_for_each(move, job->request.moves, job->request.header.count)
+    {
+        status = uct_cuda_pool_copier_host_copy(
+                copier, job->context,
+                (uct_cuda_pool_host_span_t){move->owner_address, payload + size,
+                                            move->length},
+                is_get(job));
+        if (status != UCS_OK) {
+            return status;
+        }
+
+        size += move->length;
+    }
+
+    job->reply.payload_size = is_get(job) ? size : 0;
+    return UCS_OK;
+}
+
+static ucs_status_t post_copies(uct_cuda_pool_job_t *job,
+                                uct_cuda_pool_copier_t *copier,
+                                uct_cuda_pool_account_t *account, bool is_mixed)
+{
+    uct_cuda_pool_queue_t *queue = uct_cuda_pool_copier_queue(
+            copier, job->context, job->partner->gpu_tag);
+    uct_cuda_pool_op_t op = {.rkey          = job->partner,
+                             .context       = job->context,
+                             .comp          = &job->comp,
+                             .is_get        = !is_get(job),
+                             .is_for_driver = is_mixed};
+    const uct_cuda_pool_move_t *move;
+
+    if (queue == NULL) {
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    ucs_carray_for_each(move, job->request.moves, job->request.header.count)
+    {
+        op.local  = move->owner_address;
+        op.remote = move->initiator_address;
+        op.length = move->length;
+        if (uct_cuda_pool_direct_post(queue, job->view, account, &op) !=
+            UCS_OK) {
+            return UCS_ERR_UNREACHABLE;
+        }
+
+        ++job->comp.count;
+    }
+
+    return UCS_OK;
+}
+
+static ucs_status_t start(uct_cuda_pool_job_t *job,
+                          uct_cuda_pool_copier_t *copier,
+                          uct_cuda_pool_account_t *account)
+{
+    const uct_cuda_pool_ticket_t *ticket = &job->request.header.ticket;
+    uct_cuda_pool_survey_t survey;
+
+    job->region = uct_cuda_pool_region_acquire(ticket);
+    if (job->region == NULL) {
+        return UCS_ERR_REJECTED;
+    }
+
+    uct_cuda_pool_survey(ticket->address, ticket->length, &survey);
+    if (!survey.is_on_one_gpu || (survey.fingerprint != ticket->fingerprint)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    return (job->partner == NULL) ?
+                   copy_inline(job, copier) :
+                   post_copies(job, copier, account,
+                               survey.cause == UCT_CUDA_POOL_CAUSE_MIXED);
+}
+
+void uct_cuda_pool_job_start(uct_cuda_pool_job_t *job,
+                             uct_cuda_pool_copier_t *copier,
+                             uct_cuda_pool_account_t *account)
+{
+    if (job->comp.status == UCS_OK) {
+        job->comp.status = start(job, copier, account);
+    }
+}
+
+void uct_cuda_pool_job_finish(uct_cuda_pool_job_t *job)
+{
+    if (job->region != NULL) {
+        uct_cuda_pool_region_release(job->region);
+    }
+
+    if (job->partner != NULL) {
+        uct_cuda_pool_guard_release(&job->partner->guard);
+    }
+
+    job->reply.header.status = job->comp.status;
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* One COPY request, in the owner. */
+
+#ifndef UCT_CUDA_POOL_RELAY_JOB_H
+#define UCT_CUDA_POOL_RELAY_JOB_H
+
+#include <cuda_pool/copy/copier.h>
+#include <cuda_pool/share/direct.h>
+
+typedef struct {
+    uct_cuda_pool_message_t request;
+    uct_cuda_pool_message_t reply;
+    uct_completion_t comp; /* its status is the job's */
+    uct_cuda_pool_context_t *context;
+    uct_cuda_pool_rkey_t *partner; /* the initiator's buffer */
+    uct_cuda_pool_view_t *view;
+    uct_cuda_pool_region_t *region;
+    uct_cuda_pool_packet_t packet;
+} uct_cuda_pool_job_t;
+
+/*
+ * Imports the initiator's buffer. That can take until the timeout, so no
+ * registration is held meanwhile.
+ */
+void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job);
+
+/* Checks the registration and the buffer ids, and starts the copies. */
+void uct_cuda_pool_job_start(uct_cuda_pool_job_t *job,
+                             uct_cuda_pool_copier_t *copier,
+                             uct_cuda_pool_account_t *account);
+
+/* After its copies: lets go of what it holds, and fills in the reply. */
+void uct_cuda_pool_job_finish(uct_cuda_pool_job_t *job);
+
+#endif

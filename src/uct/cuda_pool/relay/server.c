@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "server.h"
+#include "job.h"
+
+#include <cuda_pool/agent/descriptor.h>
+#include <cuda_pool/base/clock.h>
+#include <cuda_pool/base/log.h>
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MAX_CONNECTIONS 1024
+
+/* Requests that are waiting together share their kernel launches. */
+#define JOBS_PER_ROUND 64
+
+/* Waking up costs more than a small copy, so poll this long before sleeping. */
+#define REQUEST_SPIN 100e-6
+#define COPY_SPIN    1e-3
+#define NAP_US       50
+
+typedef struct {
+    ucs_list_link_t link;
+    uct_cuda_pool_thread_t thread;
+    int fd;
+    uct_cuda_pool_copier_t copier;
+    uct_cuda_pool_account_t account;
+    uct_cuda_pool_job_t jobs[JOBS_PER_ROUND];
+} connection_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static UCS_LIST_HEAD(connections);
+
+static ucs_status_t receive(const connection_t *connection, double deadline,
+                            uct_cuda_pool_job_t *job)
+{
+    ucs_status_t status = uct_cuda_pool_socket_receive(
+            connection->fd, deadline, &job->packet, &job->request, NULL);
+
+    return ((status == UCS_OK) &&
+            (job->request.header.type != UCT_CUDA_POOL_MSG_COPY)) ?
+                   UCS_ERR_UNSUPPORTED :
+                   status;
+}
+
+/* Returns how many requests have come; 0 ends the connection. */
+static unsigned gather(connection_t *connection)
+{
+    double spin_end = uct_cuda_pool_now() + REQUEST_SPIN;
+    unsigned count  = 0;
+    ucs_status_t status;
+
+    while ((status = receive(
+                    connection,
+                    (uct_cuda_pool_now() < spin_end) ? 0 : UCT_CUDA_POOL_NEVER,
+                    connection->jobs)) == UCS_ERR_TIMED_OUT) {
+        sched_yield();
+    }
+
+    while ((status == UCS_OK) && (++count < JOBS_PER_ROUND)) {
+        status = receive(connection, 0, &connection->jobs[count]);
+    }
+
+    return ((status == UCS_OK) || (status == UCS_ERR_TIMED_OUT)) ? count : 0;
+}
+
+static void await_copies(connection_t *connection)
+{
+    double spin_end = uct_cuda_pool_now() + COPY_SPIN;
+
+    while (connection->copier.busy_batches > 0) {
+        if (uct_cuda_pool_copier_progress(&connection->copier) > 0) {
+            continue;
+        }
+
+        if (uct_cuda_pool_now() < spin_end) {
+            sched_yield();
+        } else {
+            usleep(NAP_US);
+        }
+    }
+}
+
+static bool serve_round(connection_t *connection)
+{
+    unsigned count = gather(connection);
+    uct_cuda_pool_job_t *job;
+    bool is_wanted;
+
+    ucs_carray_for_each(job, connection->jobs, count)
+    {
+        uct_cuda_pool_job_prepare(job);
+    }
+
+    /* An initiator that has given up may be using its buffers again. */
+    is_wanted = (count > 0) && !uct_cuda_pool_socket_is_hung_up(connection->fd);
+    ucs_carray_for_each(job, connection->jobs, is_wanted ? count : 0)
+    {
+        uct_cuda_pool_job_start(job, &connection->copier, &connection->account);
+    }
+
+    await_copies(connection);
+    ucs_carray_for_each(job, connection->jobs, count)
+    {
+        uct_cuda_pool_job_finish(job);
+    }
+
+    /* Nothing is held by now, so a slow reader delays only itself. */
+    ucs_carray_for_each(job, connection->jobs, count)
+    {
+        is_wanted =
+                is_wanted &&
+                (uct_cuda_pool_socket_send(connection->fd, &job->reply, NULL,
+                                           UCT_CUDA_POOL_NEVER) == UCS_OK);
+    }
+
+    return is_wanted;
+}
+
+static void serve(void *arg)
+{
+    connection_t *connection = arg;
+
+    uct_cuda_pool_copier_init(&connection->copier);
+    while (serve_round(connection)) {
+    }
+
+    /* Freeing the queues can wait for the GPU, and the initiator should not. */
+    shutdown(connection->fd, SHUT_RDWR);
+    uct_cuda_pool_copier_cleanup(&connection->copier);
+
+    pthread_mutex_lock(&lock);
+    pthread_detach(pthread_self());
+    uct_cuda_pool_fd_close(&connection->fd);
+    ucs_list_del(&connection->link);
+    free(connection);
+    pthread_mutex_unlock(&lock);
+}
+
+static bool start(int fd)
+{
+    connection_t *connection;
+
+    if (ucs_list_length(&connections) == MAX_CONNECTIONS) {
+        uct_cuda_pool_warn("refused to copy for a peer: the limit is %d "
+                           "connections",
+                           MAX_CONNECTIONS);
+        return false;
+    }
+
+    /* Not zeroed: most pages of its packets are never touched. */
+    connection = malloc(sizeof(*connection));
+    if (connection == NULL) {
+        uct_cuda_pool_error("out of host memory for a connection");
+        return false;
+    }
+
+    connection->fd      = fd;
+    connection->account = (uct_cuda_pool_account_t){0};
+    if (uct_cuda_pool_thread_start(&connection->thread, "cuda_pool_relay",
+                                   serve, connection) != UCS_OK) {
+        free(connection);
+        return false;
+    }
+
+    ucs_list_add_tail(&connections, &connection->link);
+    return true;
+}
+
+void uct_cuda_pool_relay_serve(int fd)
+{
+    pthread_mutex_lock(&lock);
+    if (!start(fd)) {
+        uct_cuda_pool_fd_close(&fd);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void uct_cuda_pool_relay_server_stop(double deadline)
+{
+    const connection_t *connection;
+
+    pthread_mutex_lock(&lock);
+    ucs_list_for_each(connection, &connections, link) {
+        shutdown(connection->fd, SHUT_RDWR);
+    }
+
+    while (!ucs_list_is_empty(&connections) &&
+           (uct_cuda_pool_now() < deadline)) {
+        pthread_mutex_unlock(&lock);
+        usleep(NAP_US);
+        pthread_mutex_lock(&lock);
+    }
+    pthread_mutex_unlock(&lock);
+}

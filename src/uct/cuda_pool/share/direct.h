@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Copies that this process makes itself, through a key's mapping. */
+
+#ifndef UCT_CUDA_POOL_DIRECT_H
+#define UCT_CUDA_POOL_DIRECT_H
+
+#include "import.h"
+#include "region.h"
+
+#include <cuda_pool/copy/queue.h>
+
+/* A put or a get. The remote range is not empty and lies inside the key's. */
+typedef struct {
+    uct_cuda_pool_rkey_t *rkey;
+    uct_cuda_pool_region_t *region; /* of the local buffer; may be NULL */
+    uct_cuda_pool_context_t *context;
+    uint64_t local;
+    uint64_t remote;
+    uint64_t length;
+    uct_completion_t *comp;
+    bool is_get;
+    bool is_for_driver; /* the local buffer does not suit the kernel */
+    bool is_part;       /* more of the same operation follows */
+} uct_cuda_pool_op_t;
+
+/* UCS_OK once it is queued; otherwise as uct_cuda_pool_import(). */
+static inline ucs_status_t uct_cuda_pool_direct_post(
+        uct_cuda_pool_queue_t *queue, uct_cuda_pool_view_t *view,
+        uct_cuda_pool_account_t *account, const uct_cuda_pool_op_t *op)
+{
+    uct_cuda_pool_cause_t cause;
+    ucs_status_t status;
+    uint64_t mapped;
+    int claim;
+
+    claim = uct_cuda_pool_queue_claim(queue, &op->rkey->guard, account,
+                                      op->length,
+                                      op->is_for_driver || view->is_for_driver);
+    if (ucs_unlikely(claim < 0)) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    if (ucs_unlikely(!uct_cuda_pool_view_is_ready(op->rkey, view, op->remote,
+                                                  op->length))) {
+        status = uct_cuda_pool_import(op->rkey, view, op->remote, op->length,
+                                      &cause);
+        if (status != UCS_OK) {
+            return status;
+        }
+    }
+
+    mapped = op->remote +
+             atomic_load_explicit(&view->offset, memory_order_relaxed);
+    uct_cuda_pool_queue_post(
+            queue, claim,
+            (uct_cuda_pool_span_t){op->is_get ? op->local : mapped,
+                                   op->is_get ? mapped : op->local, op->length},
+            !op->is_part, op->comp);
+    return UCS_OK;
+}
+
+#endif

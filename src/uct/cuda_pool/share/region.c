@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "region.h"
+#include "directory.h"
+
+#include <cuda_pool/base/identity.h>
+#include <cuda_pool/base/log.h>
+
+#include <ucs/datastruct/khash.h>
+
+#include <stdlib.h>
+
+KHASH_MAP_INIT_INT64(regions, uct_cuda_pool_region_t *)
+
+_Atomic uint64_t uct_cuda_pool_region_epoch;
+
+static pthread_mutex_t lock    = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
+static khash_t(regions) regions;
+static uint64_t last_id;
+
+static bool publish(uct_cuda_pool_region_t *region)
+{
+    khiter_t entry;
+    int outcome;
+
+    pthread_mutex_lock(&lock);
+    region->id = ++last_id;
+    entry      = kh_put(regions, &regions, region->id, &outcome);
+    if (outcome != UCS_KH_PUT_FAILED) {
+        kh_value(&regions, entry) = region;
+    }
+    pthread_mutex_unlock(&lock);
+
+    if (outcome == UCS_KH_PUT_FAILED) {
+        uct_cuda_pool_error("out of host memory for the registration table");
+    }
+
+    return outcome != UCS_KH_PUT_FAILED;
+}
+
+uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
+                                                    uint64_t length)
+{
+    uct_cuda_pool_region_t *region =
+            uct_cuda_pool_calloc(sizeof(*region), "a registration");
+    cuda_util_pointer_t pointer;
+
+    if (region == NULL) {
+        return NULL;
+    }
+
+    region->address = address;
+    region->length  = length;
+    pthread_mutex_init(&region->handles_lock, NULL);
+    ucs_list_head_init(&region->listings);
+    region->context    = uct_cuda_pool_context_of_address(address, &pointer);
+    region->is_managed = (pointer.kind == CUDA_UTIL_KIND_MANAGED);
+    if ((uct_cuda_pool_random(region->secret, sizeof(region->secret)) !=
+         UCS_OK) ||
+        !publish(region)) {
+        uct_cuda_pool_region_destroy(region);
+        return NULL;
+    }
+
+    return region;
+}
+
+void uct_cuda_pool_region_withdraw(uct_cuda_pool_region_t *region)
+{
+    pthread_mutex_lock(&lock);
+    kh_del(regions, &regions, kh_get(regions, &regions, region->id));
+    while (region->users > 0) {
+        pthread_cond_wait(&released, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void uct_cuda_pool_region_destroy(uct_cuda_pool_region_t *region)
+{
+    uct_cuda_pool_directory_withdraw(&region->listings);
+    pthread_mutex_destroy(&region->handles_lock);
+    free(region);
+}
+
+static bool admits(const uct_cuda_pool_region_t *region,
+                   const uct_cuda_pool_ticket_t *ticket)
+{
+    /* No early exit, whose timing would tell which half was right. */
+    uint64_t difference = (region->secret[0] ^ ticket->secret[0]) |
+                          (region->secret[1] ^ ticket->secret[1]);
+
+    return (difference == 0) &&
+           uct_cuda_pool_range_holds(region->address, region->length,
+                                     ticket->address, ticket->length);
+}
+
+uct_cuda_pool_region_t *
+uct_cuda_pool_region_acquire(const uct_cuda_pool_ticket_t *ticket)
+{
+    uct_cuda_pool_region_t *region = NULL;
+    khiter_t entry;
+
+    pthread_mutex_lock(&lock);
+    entry = kh_get(regions, &regions, ticket->registration);
+    if ((entry != kh_end(&regions)) &&
+        admits(kh_value(&regions, entry), ticket)) {
+        region = kh_value(&regions, entry);
+        ++region->users;
+    }
+    pthread_mutex_unlock(&lock);
+    return region;
+}
+
+void uct_cuda_pool_region_release(uct_cuda_pool_region_t *region)
+{
+    pthread_mutex_lock(&lock);
+    if (--region->users == 0) {
+        pthread_cond_broadcast(&released);
+    }
+    pthread_mutex_unlock(&lock);
+}

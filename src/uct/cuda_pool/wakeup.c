@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "wakeup.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#define IN_FLIGHT_CHECK_NS 250000000L
+
+ucs_status_t uct_cuda_pool_wakeup_init(uct_cuda_pool_wakeup_t *wakeup)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+
+    wakeup->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (wakeup->epoll < 0) {
+        uct_cuda_pool_error("epoll_create1 failed: %s", strerror(errno));
+        return UCS_ERR_IO_ERROR;
+    }
+
+    wakeup->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (wakeup->timer < 0) {
+        uct_cuda_pool_error("timerfd_create failed: %s", strerror(errno));
+        goto err_close_epoll;
+    }
+
+    if (epoll_ctl(wakeup->epoll, EPOLL_CTL_ADD, wakeup->timer, &event) != 0) {
+        uct_cuda_pool_error("epoll_ctl failed: %s", strerror(errno));
+        goto err_close_timer;
+    }
+
+    return UCS_OK;
+
+err_close_timer:
+    close(wakeup->timer);
+err_close_epoll:
+    close(wakeup->epoll);
+    return UCS_ERR_IO_ERROR;
+}
+
+void uct_cuda_pool_wakeup_cleanup(uct_cuda_pool_wakeup_t *wakeup)
+{
+    close(wakeup->timer);
+    close(wakeup->epoll);
+}
+
+/* 0 stops the timer. */
+static int set_timer(const uct_cuda_pool_wakeup_t *wakeup, long nanoseconds)
+{
+    const struct itimerspec setting = {.it_value.tv_nsec = nanoseconds};
+
+    return timerfd_settime(wakeup->timer, 0, &setting, NULL);
+}
+
+ucs_status_t uct_cuda_pool_wakeup_arm(const uct_cuda_pool_wakeup_t *wakeup,
+                                      bool is_in_flight)
+{
+    struct epoll_event event;
+
+    return ((set_timer(wakeup, is_in_flight ? IN_FLIGHT_CHECK_NS : 0) == 0) &&
+            (epoll_wait(wakeup->epoll, &event, 1, 0) == 0)) ?
+                   UCS_OK :
+                   UCS_ERR_BUSY;
+}
+
+void uct_cuda_pool_wakeup_signal(void *arg)
+{
+    (void)set_timer(arg, 1);
+}

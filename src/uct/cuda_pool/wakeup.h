@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The descriptor on which a worker sleeps. */
+
+#ifndef UCT_CUDA_POOL_WAKEUP_H
+#define UCT_CUDA_POOL_WAKEUP_H
+
+#include <ucs/type/status.h>
+
+#include <stdbool.h>
+
+typedef struct {
+    int epoll; /* the timer, and the relay's sockets, all edge-triggered */
+    int timer;
+} uct_cuda_pool_wakeup_t;
+
+ucs_status_t uct_cuda_pool_wakeup_init(uct_cuda_pool_wakeup_t *wakeup);
+void uct_cuda_pool_wakeup_cleanup(uct_cuda_pool_wakeup_t *wakeup);
+
+/*
+ * Clears what has happened; UCS_ERR_BUSY if anything had. With operations in
+ * flight it also sets the timer, since neither a deadline nor a failed context
+ * sends a signal.
+ */
+ucs_status_t uct_cuda_pool_wakeup_arm(const uct_cuda_pool_wakeup_t *wakeup,
+                                      bool is_in_flight);
+
+/* From any thread. `arg` is the wakeup. */
+void uct_cuda_pool_wakeup_signal(void *arg);
+
+#endif
