@@ -30,7 +30,7 @@ static void describe(const uct_cuda_pool_survey_t *survey,
     }
 }
 
-void uct_cuda_pool_pack(const uct_cuda_pool_region_t *region, uint64_t address,
+void uct_cuda_pool_pack(uct_cuda_pool_region_t *region, uint64_t address,
                         uint64_t length, uct_cuda_pool_key_t *key)
 {
     uct_cuda_pool_survey_t survey;
@@ -39,9 +39,7 @@ void uct_cuda_pool_pack(const uct_cuda_pool_region_t *region, uint64_t address,
                                  .owner   = uct_cuda_pool_self.id,
                                  .machine = uct_cuda_pool_self.machine,
                                  .epoch   = uct_cuda_pool_region_epoch};
-    if ((region == NULL) ||
-        !uct_cuda_pool_range_holds(region->address, region->length, address,
-                                   length)) {
+    if (region == NULL) {
         key->cause = UCT_CUDA_POOL_CAUSE_EXPORT_FAILED;
         return;
     }
@@ -55,6 +53,11 @@ void uct_cuda_pool_pack(const uct_cuda_pool_region_t *region, uint64_t address,
     uct_cuda_pool_survey(address, length, &survey);
     key->cause = survey.cause;
     if (!survey.is_on_one_gpu) {
+        return;
+    }
+
+    if (!uct_cuda_pool_region_cover(region, address, length, &survey.first)) {
+        key->cause = UCT_CUDA_POOL_CAUSE_MIXED;
         return;
     }
 

@@ -8,7 +8,7 @@
 #include "region.h"
 
 /* Never fails: a key that offers nothing says why. `region` may be NULL. */
-void uct_cuda_pool_pack(const uct_cuda_pool_region_t *region, uint64_t address,
+void uct_cuda_pool_pack(uct_cuda_pool_region_t *region, uint64_t address,
                         uint64_t length, uct_cuda_pool_key_t *key);
 
 /* Adds what a peer with no socket needs, where fabric handles work. */

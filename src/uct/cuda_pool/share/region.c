@@ -7,6 +7,7 @@
 #include <cuda_pool/base/log.h>
 
 #include <ucs/datastruct/khash.h>
+#include <ucs/sys/math.h>
 
 #include <stdlib.h>
 
@@ -64,6 +65,29 @@ uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
     }
 
     return region;
+}
+
+bool uct_cuda_pool_region_cover(uct_cuda_pool_region_t *region,
+                                uint64_t address, uint64_t length,
+                                const cuda_util_pointer_t *reservation)
+{
+    uint64_t end;
+    bool is_held;
+
+    pthread_mutex_lock(&lock);
+    is_held = uct_cuda_pool_range_holds(region->address, region->length,
+                                        address, length);
+    if (!is_held && (reservation->kind == CUDA_UTIL_KIND_VMM) &&
+        uct_cuda_pool_ranges_overlap(reservation->range_base,
+                                     reservation->range_size, region->address,
+                                     region->length)) {
+        end = ucs_max(region->address + region->length, address + length);
+        region->address = ucs_min(region->address, address);
+        region->length  = end - region->address;
+        is_held         = true;
+    }
+    pthread_mutex_unlock(&lock);
+    return is_held;
 }
 
 void uct_cuda_pool_region_withdraw(uct_cuda_pool_region_t *region)

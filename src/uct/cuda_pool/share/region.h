@@ -36,6 +36,15 @@ typedef struct {
 uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
                                                     uint64_t length);
 
+/*
+ * Whether the region holds the range, after growing to it if both are in
+ * `reservation`. UCP registers the whole allocation around a buffer's start,
+ * and for VMM takes that to be one chunk.
+ */
+bool uct_cuda_pool_region_cover(uct_cuda_pool_region_t *region,
+                                uint64_t address, uint64_t length,
+                                const cuda_util_pointer_t *reservation);
+
 /* Stops serving it, and waits for the requests that are being served. */
 void uct_cuda_pool_region_withdraw(uct_cuda_pool_region_t *region);
 
