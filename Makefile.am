@@ -23,6 +23,7 @@ include src/uct/cuda_pool/Makefile.inc
 include src/tools/Makefile.inc
 include src/tools/ucx_cuda_pool_run.inc
 include test/sim/Makefile.inc
+include test/tools/Makefile.inc
 endif
 include test/Makefile.inc
 include contrib/Makefile.inc

@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+TESTS += test/tools/run
+
+# Without -rpath, libtool would make an archive.
+check_LTLIBRARIES        += libfaulty_ucp.la
+libfaulty_ucp_la_SOURCES  = test/tools/faulty_ucp.c
+libfaulty_ucp_la_LDFLAGS  = -module -avoid-version -rpath $(abs_builddir) \
+                            $(UCX_LDFLAGS) -Wl,--no-as-needed,-lucp -ldl
+
+EXTRA_DIST += \
+    test/tools/run \
+    test/tools/support.py \
+    test/tools/test_bench.py \
+    test/tools/test_info.py \
+    test/tools/test_plot.py

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""contrib/plot, on the benchmark's own JSON with made-up figures put in."""
+
+import json
+import sys
+from xml.etree import ElementTree
+
+from support import BENCH, SOURCE, ToolTest
+
+TABLE = [sys.executable, "-B", SOURCE / "contrib/plot/table.py"]
+BANDWIDTH = [sys.executable, "-B", SOURCE / "contrib/plot/bandwidth.py"]
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def figure(unit, median):
+    return {
+        "unit": unit,
+        "median": median,
+        "min": 0.9 * median,
+        "max": 1.1 * median,
+        "repeats": 5,
+        "estimated": False,
+    }
+
+
+class PlotTest(ToolTest):
+    def setUp(self):
+        self.run_data = self.run_json(
+            BENCH, "--verify", "--kinds", "plain", "--rows", "get-8,get@4K,get@1M"
+        )
+
+    def save(self):
+        path = self.scratch() / "run.json"
+        path.write_text(json.dumps(self.run_data))
+        return path
+
+    def make_up_figures(self):
+        self.run_data.update(simulated=False, timed=True, card="<A&B|C>")
+        for cell, name, unit, medians in zip(
+            self.run_data["cells"],
+            ["time", "bandwidth", "bandwidth"],
+            ["us", "GB/s", "GB/s"],
+            [(20, 10, 5), (30, 3, 60), (300, 3, 600)],
+            strict=True,
+        ):
+            for side, median in zip(["ours", "stock", "limit"], medians, strict=True):
+                cell[side]["figures"] = {name: figure(unit, median)}
+
+    def test_refuses_runs_without_speeds_and_other_files(self):
+        for script in TABLE, BANDWIDTH:
+            self.assert_refused("no speeds", *script, self.save(), status=1)
+            self.assert_refused("not the JSON", *script, __file__, status=1)
+
+    def test_table_has_ratios_and_lists_the_losses(self):
+        self.make_up_figures()
+        stdout, _ = self.run_tool(*TABLE, self.save())
+        table, losses = stdout.decode().split("Rows where stock UCX is faster")
+        self.assertIn(r"\<A&B\|C>", table)
+        self.assertIn("| 30 GB/s (20%) | 3 GB/s (20%) | 60 GB/s | 10x | 50.0% |", table)
+        self.assertIn("| 20 µs (20%) | 10 µs (20%) | 5 µs | 0.500x | 25.0% |", losses)
+        self.assertNotIn("GB/s", losses)
+
+    def test_plot_draws_each_side_where_it_belongs(self):
+        self.make_up_figures()
+        stdout, _ = self.run_tool(*BANDWIDTH, self.save())
+        root = ElementTree.fromstring(stdout)
+        self.assertIn("<A&B|C>", root.find(f"{SVG}text").text)
+        limit, stock, ours = (
+            [float(point.split(",")[1]) for point in line.get("points").split()]
+            for line in root.findall(f"{SVG}g/{SVG}polyline[@stroke-width='2']")
+        )
+        decade = ours[0] - ours[1]
+        self.assertGreater(decade, 0)
+        self.assertAlmostEqual(stock[1] - ours[1], 2 * decade, delta=0.3)
+        self.assertLess(limit[1], ours[1])
