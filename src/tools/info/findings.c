@@ -77,6 +77,12 @@ static bool is_unusable_dir(const char *value)
     return (value[0] != '\0') && (access(value, W_OK | X_OK) != 0);
 }
 
+/* The rest of a Unix socket address holds the file name. */
+static bool is_too_long_for_a_socket(const char *value)
+{
+    return strlen(value) > 76;
+}
+
 static bool picks_default_pool(const char *value)
 {
     return (strstr(value, "cudaMallocAsync") != NULL) &&
@@ -128,6 +134,8 @@ static const rule_t rules[] = {
         {"UCX_CUDA_POOL_SOCKET_DIR", is_unusable_dir,
          "is not a directory that this user can write.",
          "Create the directory, or unset the variable."},
+        {"UCX_CUDA_POOL_SOCKET_DIR", is_too_long_for_a_socket,
+         "is longer than 76 characters.", "Use a shorter path."},
         {"CUDA_LAUNCH_BLOCKING", tool_text_is_on,
          "makes every batch of copies wait for the last.", UNSET},
         {"PYTORCH_CUDA_ALLOC_CONF", picks_default_pool,

@@ -8,7 +8,7 @@
 #include "tools/common/locate.h"
 #include "tools/common/machine.h"
 
-#define INFO_MAX_FINDINGS 32
+#define INFO_MAX_FINDINGS 40
 #define INFO_OPERATIONS   4
 #define INFO_MAX_TESTS    (TOOL_KIND_LAST * INFO_OPERATIONS)
 
