@@ -48,9 +48,8 @@ TEST(Context, NewThreadHasNone)
                      INVALID_CONTEXT);
         EXPECT_ERROR(cuMemcpyAsync(address, address + KIB, 8, nullptr),
                      INVALID_CONTEXT);
-        EXPECT_ERROR(cuMemcpyAsync(address, address + KIB, 8, stream),
-                     INVALID_CONTEXT);
 
+        EXPECT_OK(cuMemcpyAsync(address, address + KIB, 8, stream));
         EXPECT_EQ(attributes_of(address).range_size, MIB);
         EXPECT_OK(cuStreamSynchronize(stream));
         EXPECT_OK(cuStreamDestroy(stream));
@@ -84,7 +83,6 @@ TEST(Context, CreatedContextOwnsItsPlainMemoryAndEvents)
     CUdeviceptr plain = alloc_plain(MIB);
     CUcontext current = nullptr;
     CUevent event     = nullptr;
-    unsigned long long id;
 
     EXPECT_NE(id_of(created), id_of(primary));
     EXPECT_EQ(attributes_of(plain).context, created);
@@ -95,8 +93,23 @@ TEST(Context, CreatedContextOwnsItsPlainMemoryAndEvents)
     EXPECT_OK(cuCtxGetCurrent(&current));
     EXPECT_EQ(current, primary);
     EXPECT_EQ(attributes_of(plain).type, 0U);
-    EXPECT_ERROR(cuCtxGetId(created, &id), CONTEXT_IS_DESTROYED);
     EXPECT_OK(cuStreamDestroy(stream));
+}
+
+/* The handle dangles, so this has a process to itself. */
+TEST(Context, DestroyedContextCanBeAskedForItsId)
+{
+    Process().run([] {
+        use_device();
+        CUcontext created         = create_context();
+        unsigned long long old_id = id_of(created);
+        unsigned long long id;
+
+        EXPECT_OK(cuCtxDestroy(created));
+        EXPECT_ERROR(cuCtxGetId(created, &id), CONTEXT_IS_DESTROYED);
+        EXPECT_NE(id_of(create_context()), old_id);
+        EXPECT_OK(cuMemFree(alloc_plain(MIB)));
+    });
 }
 
 TEST(Context, AnotherContextOfTheDeviceReachesPlainMemory)
@@ -110,7 +123,8 @@ TEST(Context, AnotherContextOfTheDeviceReachesPlainMemory)
         CUdeviceptr own = alloc_plain(MIB);
         EXPECT_OK(cuMemcpyDtoD(own, foreign, KIB));
         EXPECT_EQ(byte_at(own), 4);
-        EXPECT_ERROR(copy_by_kernel(own, foreign, KIB), ILLEGAL_ADDRESS);
+        EXPECT_OK(copy_by_kernel(own + KIB, foreign, KIB));
+        EXPECT_EQ(byte_at(own + KIB), 4);
     });
 }
 

@@ -183,34 +183,34 @@ CUresult fill(uint64_t to, Value value, size_t count, Order order,
 
 SIM_API cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t length)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy(to, from, length, Ends::ANY, Order::SYNC);
 }
 
 SIM_API cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t length)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE((length == 0) || !is_pageable(to, length), INVALID_VALUE);
     return copy(to, address_of(from), length, Ends::ANY, Order::SYNC);
 }
 
 SIM_API cuMemcpyDtoH(void *to, CUdeviceptr from, size_t length)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE((length == 0) || !is_pageable(from, length), INVALID_VALUE);
     return copy(address_of(to), from, length, Ends::ANY, Order::SYNC);
 }
 
 SIM_API cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t length)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy(to, from, length, Ends::DEVICE, Order::SYNC);
 }
 
 SIM_API cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                      CUcontext from_context, size_t length)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy_peer(to, to_context, from, from_context, length, Order::SYNC,
                      nullptr);
 }
@@ -218,14 +218,14 @@ SIM_API cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
 SIM_API cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t length,
                       CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy(to, from, length, Ends::ANY, Order::ASYNC, stream);
 }
 
 SIM_API cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t length,
                           CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE((length == 0) || !is_pageable(to, length), INVALID_VALUE);
     return copy(to, address_of(from), length, Ends::ANY, Order::ASYNC, stream);
 }
@@ -233,7 +233,7 @@ SIM_API cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t length,
 SIM_API cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t length,
                           CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE((length == 0) || !is_pageable(from, length), INVALID_VALUE);
     return copy(address_of(to), from, length, Ends::ANY, Order::ASYNC, stream);
 }
@@ -241,7 +241,7 @@ SIM_API cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t length,
 SIM_API cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t length,
                           CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy(to, from, length, Ends::DEVICE, Order::ASYNC, stream);
 }
 
@@ -249,7 +249,7 @@ SIM_API cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context,
                           CUdeviceptr from, CUcontext from_context,
                           size_t length, CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy_peer(to, to_context, from, from_context, length, Order::ASYNC,
                      stream);
 }
@@ -258,7 +258,7 @@ SIM_SYMBOL(cuMemcpyBatchAsync, CUdeviceptr *to, CUdeviceptr *from,
            size_t *lengths, size_t count, void *attributes, size_t *indices,
            size_t attribute_count, size_t *failed_index, CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy_batch(to, from, lengths, count, stream);
 }
 
@@ -266,21 +266,21 @@ SIM_SYMBOL(cuMemcpyBatchAsync_v2, CUdeviceptr *to, CUdeviceptr *from,
            size_t *lengths, size_t count, void *attributes, size_t *indices,
            size_t attribute_count, CUstream stream)
 {
-    SIM_ENTER(IN_CONTEXT);
+    SIM_ENTER(ANY_THREAD);
     return copy_batch(to, from, lengths, count, stream);
 }
 
 #define DEFINE_MEMSETS(_bits, _type) \
     SIM_API cuMemsetD##_bits(CUdeviceptr to, _type value, size_t count) \
     { \
-        SIM_ENTER(IN_CONTEXT); \
+        SIM_ENTER(ANY_THREAD); \
         return fill(to, value, count, Order::SYNC); \
     } \
 \
     SIM_API cuMemsetD##_bits##Async(CUdeviceptr to, _type value, size_t count, \
                                     CUstream stream) \
     { \
-        SIM_ENTER(IN_CONTEXT); \
+        SIM_ENTER(ANY_THREAD); \
         return fill(to, value, count, Order::ASYNC, stream); \
     }
 

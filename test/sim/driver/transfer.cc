@@ -38,7 +38,7 @@ bool Transfer::has_access(const Mapping &mapping, bool writes) const
     }
 
     return !mapping.backing || (m_route != Route::KERNEL) ||
-           (mapping.context == m_context) ||
+           (mapping.context->device == m_context->device) ||
            (!mapping.imported &&
             (m_context->peers.count(mapping.context->id) != 0));
 }

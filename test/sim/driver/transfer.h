@@ -11,7 +11,7 @@ namespace sim {
 
 /* Whose access to device memory counts. */
 enum class Route {
-    /* The context's own: a kernel. */
+    /* That of the context's device: a kernel. */
     KERNEL,
     /* The same for pools and VMM. Plain memory is staged if need be. */
     DEVICE_COPY,
