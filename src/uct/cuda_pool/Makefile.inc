@@ -33,6 +33,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/abi/private.h \
     src/uct/cuda_pool/abi/transport.c \
     src/uct/cuda_pool/abi/transport.h \
+    src/uct/cuda_pool/abi/type_cache.c \
+    src/uct/cuda_pool/abi/type_cache.h \
     src/uct/cuda_pool/abi/ucx.c \
     src/uct/cuda_pool/abi/ucx.h \
     src/uct/cuda_pool/agent/agent.c \

@@ -213,6 +213,12 @@ zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
     }
 
     region = uct_cuda_pool_memh_region(iov->memh);
+    if (ucs_unlikely((region != NULL) &&
+                     !uct_cuda_pool_region_holds(region, (uintptr_t)iov->buffer,
+                                                 length))) {
+        (void)uct_cuda_pool_region_grow(region, (uintptr_t)iov->buffer, length);
+    }
+
     op     = (uct_cuda_pool_op_t){.rkey          = rkey,
                                   .region        = region,
                                   .context       = region ? region->context : NULL,

@@ -210,6 +210,15 @@ enum {
     UCT_ABI_PERF_ATTR_FIELD_PATH_BANDWIDTH     = UCS_BIT(9) /* from 1.19 */
 };
 
+/* ucs_memory_info_t, with the member that 1.22 appends */
+typedef struct {
+    ucs_memory_type_t type;
+    ucs_sys_device_t sys_dev;
+    void *base_address;
+    size_t alloc_length;
+    uint8_t mem_flags;
+} uct_abi_memory_info_t;
+
 /* Where one minor version keeps the slots of uct_iface_internal_ops_t. */
 typedef struct {
     unsigned minor;

@@ -29,6 +29,10 @@
 /* Each is a return type, a name and a parameter list, which data lacks. */
 #define UCT_CUDA_POOL_UCX_PRIVATE(_) \
     _(uint64_t, ucs_get_system_id, (void)) \
+    _(ucs_status_t, ucs_memtype_cache_lookup, \
+      (const void *, size_t, uct_abi_memory_info_t *)) \
+    _(void, ucs_memtype_cache_update, \
+      (const void *, size_t, ucs_memory_type_t, ucs_sys_device_t, uint8_t)) \
     _(ucs_list_link_t, ucs_config_global_list, ) \
     _(ucs_list_link_t, uct_components_list, ) \
     _(ucs_config_field_t, uct_iface_config_table, ) \

@@ -15,6 +15,9 @@
 /* A request that has grown to this is sent without waiting for progress. */
 #define LAUNCH_BYTES (32 * UCS_MBYTE)
 
+/* How many waiting requests an operation looks at for one to join. */
+#define JOIN_DEPTH 256
+
 void uct_cuda_pool_request_stop(uct_cuda_pool_request_t *request)
 {
     if (request->is_uncut) {
@@ -86,6 +89,7 @@ ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
     ucs_list_head_init(&channel->uncut);
     ucs_list_head_init(&channel->ready);
     ucs_list_head_init(&channel->sent);
+    ucs_list_head_init(&channel->landed);
     ucs_list_head_init(&channel->copying);
 
     status = connect_to_owner(channel, epoll);
@@ -129,6 +133,7 @@ void uct_cuda_pool_channel_close(uct_cuda_pool_channel_t *channel)
 
     fail(channel, UCS_ERR_CANCELED);
     end_parcels(&channel->ready, UCS_ERR_CANCELED, false);
+    end_parcels(&channel->landed, UCS_ERR_CANCELED, false);
     end_parcels(&channel->copying, UCS_ERR_CANCELED, false);
     ucs_list_for_each_safe(request, next, &channel->requests, link) {
         free_request(request);
@@ -142,6 +147,11 @@ static void send_ready(uct_cuda_pool_channel_t *channel)
 {
     uct_cuda_pool_parcel_t *parcel, *next;
     ucs_status_t status;
+
+    /* On one GPU, the owner's turn comes when ours is over. */
+    if (channel->shares_gpu && !ucs_list_is_empty(&channel->copying)) {
+        return;
+    }
 
     ucs_list_for_each_safe(parcel, next, &channel->ready, link) {
         if (channel->failure != UCS_OK) {
@@ -229,6 +239,7 @@ static uct_cuda_pool_request_t *add_request(uct_cuda_pool_channel_t *channel,
     uct_cuda_pool_claim_open(&request->claim,
                              op->rkey ? &op->rkey->guard : NULL, account);
     ucs_list_add_tail(&channel->requests, &request->link);
+    ++channel->request_count;
     return request;
 }
 
@@ -236,32 +247,43 @@ static bool can_join(const uct_cuda_pool_request_t *request,
                      const uct_cuda_pool_account_t *account,
                      const uct_cuda_pool_op_t *op)
 {
-    return request->is_uncut && !request->is_started &&
-           (request->count < UCT_CUDA_POOL_MAX_MOVES) &&
+    return (request->op.rkey == op->rkey) && (request->op.region == op->region) &&
+           !request->is_started && (request->count < UCT_CUDA_POOL_MAX_MOVES) &&
            (request->claim.account == account) &&
-           (request->op.rkey == op->rkey) &&
-           (request->op.region == op->region) &&
            (request->op.context == op->context) &&
            (request->op.is_get == op->is_get);
+}
+
+/* A KV cache is posted block by block, each block in every layer's region. */
+static uct_cuda_pool_request_t *find_open(uct_cuda_pool_channel_t *channel,
+                     const uct_cuda_pool_account_t *account,
+                     const uct_cuda_pool_op_t *op)
+{
+    ucs_list_link_t *link = channel->uncut.prev;
+    uct_cuda_pool_request_t *request;
+
+    for (int i = 0; (i < JOIN_DEPTH) && (link != &channel->uncut); ++i, link = link->prev) {
+        request = ucs_container_of(link, uct_cuda_pool_request_t, uncut_link);
+        if (can_join(request, account, op)) {
+            return request;
+        }
+    }
+
+    return NULL;
 }
 
 ucs_status_t uct_cuda_pool_channel_post(uct_cuda_pool_channel_t *channel,
                                         uct_cuda_pool_account_t *account,
                                         const uct_cuda_pool_op_t *op)
 {
-    bool was_idle                    = uct_cuda_pool_channel_is_idle(channel);
-    uct_cuda_pool_request_t *request = NULL;
+    bool was_idle = uct_cuda_pool_channel_is_idle(channel);
+    uct_cuda_pool_request_t *request = find_open(channel, account, op);
 
     if (channel->failure != UCS_OK) {
         return channel->failure;
     }
 
-    if (!was_idle) {
-        request = ucs_list_tail(&channel->requests, uct_cuda_pool_request_t,
-                                link);
-    }
-
-    if (was_idle || !can_join(request, account, op) || !make_room(request)) {
+    if ((request == NULL) || !make_room(request)) {
         request = add_request(channel, account, op);
         if (request == NULL) {
             return UCS_ERR_NO_MEMORY;
@@ -363,10 +385,16 @@ unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
     uct_cuda_pool_request_t *request;
     const uct_cuda_pool_item_t *item;
 
+    /* On one GPU each change of turn costs 160 us, so let the owner finish. */
+    while (!ucs_list_is_empty(&channel->landed) && (!channel->shares_gpu || ucs_list_is_empty(&channel->sent))) {
+        uct_cuda_pool_parcel_copy_bounce(ucs_list_head(&channel->landed, uct_cuda_pool_parcel_t, link));
+    }
+
     uct_cuda_pool_channel_launch(channel);
     for (; uct_cuda_pool_channel_has_ended(channel); ++count) {
         request = ucs_list_extract_head(&channel->requests,
                                         uct_cuda_pool_request_t, link);
+        --channel->request_count;
         uct_cuda_pool_claim_settle(&request->claim, request->path);
         ucs_carray_for_each(item, request->items, request->count)
         {

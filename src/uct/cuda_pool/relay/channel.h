@@ -49,11 +49,14 @@ typedef struct {
     double deadline; /* for the next reply */
 
     ucs_list_link_t requests;
+    size_t request_count;
     ucs_list_link_t uncut; /* requests with bytes that no parcel covers yet */
     ucs_list_link_t ready; /* parcels */
     ucs_list_link_t sent;
+    ucs_list_link_t landed;  /* gets whose data is in their bounce buffer */
     ucs_list_link_t copying; /* to or from their bounce buffer */
     unsigned parcel_counts[UCT_CUDA_POOL_PATH_LAST];
+    bool shares_gpu; /* with the owner, as of the last parcel */
 
     /* Copies to and from bounce buffers are claimed with these. */
     uct_cuda_pool_guard_t bounce_guard;

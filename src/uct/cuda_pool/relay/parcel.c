@@ -58,7 +58,7 @@ static uct_cuda_pool_path_t choose_path(const uct_cuda_pool_channel_t *channel,
 
     if ((request->best_path == UCT_CUDA_POOL_PATH_RELAY_BOUNCE) &&
         ((request->claim.bytes > SMALL_BYTES) ||
-         (request->count > SMALL_MOVES))) {
+         (request->count + channel->request_count > SMALL_MOVES))) {
         status = uct_cuda_pool_bounce_take(request->op.context->device,
                                            request->uncut_bytes, bounce);
         if (status == UCS_OK) {
@@ -146,7 +146,7 @@ static void on_bounced(uct_completion_t *comp)
                   comp->status);
 }
 
-static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
+void uct_cuda_pool_parcel_copy_bounce(uct_cuda_pool_parcel_t *parcel)
 {
     uct_cuda_pool_channel_t *channel = parcel->channel;
     const uct_cuda_pool_op_t *op     = &parcel->request->op;
@@ -266,6 +266,7 @@ bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
         return true;
     }
 
+    channel->shares_gpu = (request->op.rkey->owner_device == request->op.context->device);
     parcel->key    = key;
     parcel->bounce = bounce;
     fill(parcel, room);
@@ -274,7 +275,7 @@ bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
     }
 
     if (path == UCT_CUDA_POOL_PATH_RELAY_BOUNCE) {
-        copy_through_bounce(parcel);
+        uct_cuda_pool_parcel_copy_bounce(parcel);
     } else if (path == UCT_CUDA_POOL_PATH_RELAY_HOST) {
         parcel->message.payload_size = parcel->bytes;
         copy_through_host(parcel, parcel->message.payload);
@@ -310,7 +311,7 @@ void uct_cuda_pool_parcel_on_reply(uct_cuda_pool_parcel_t *parcel,
                (parcel->path == UCT_CUDA_POOL_PATH_RELAY)) {
         uct_cuda_pool_parcel_end(parcel, status, false);
     } else if (!is_inline) {
-        copy_through_bounce(parcel);
+        move_to(parcel, &parcel->channel->landed);
     } else if (reply->payload_size == parcel->bytes) {
         copy_through_host(parcel, reply->payload);
     } else {

@@ -9,7 +9,7 @@
 #include "channel.h"
 
 typedef struct {
-    ucs_list_link_t link; /* in the channel's copying, ready or sent */
+    ucs_list_link_t link; /* in one of the channel's lists */
     uct_cuda_pool_channel_t *channel;
     uct_cuda_pool_request_t *request;
     uct_cuda_pool_path_t path;
@@ -25,6 +25,9 @@ typedef struct {
 /* Cuts the next parcel off the request. False if that must wait for a reply. */
 bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
                               uct_cuda_pool_request_t *request);
+
+/* Copies between the application's buffer and the parcel's bounce buffer. */
+void uct_cuda_pool_parcel_copy_bounce(uct_cuda_pool_parcel_t *parcel);
 
 void uct_cuda_pool_parcel_on_reply(uct_cuda_pool_parcel_t *parcel,
                                    const uct_cuda_pool_message_t *reply);

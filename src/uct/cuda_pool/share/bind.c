@@ -53,11 +53,13 @@ static ucs_status_t describe(uct_cuda_pool_import_t *import,
             key->first_address, key->first_size, key->ticket.fingerprint};
     memcpy(entries->handle, key->handles.memory, sizeof(entries->handle));
 
-    /* Only the owner can say which of two rivals is the stale one. */
+    /* Buffer ids grow. If the cache's is the later one, let the owner say so.
+     */
     if (rkey->peer->is_connected) {
         return ((key->extent_count > 1) ||
                 (uct_cuda_pool_cache_rival(&rkey->peer->cache,
-                                           &entries->extent) != 0)) ?
+                                           &entries->extent) >=
+                 entries->extent.buffer_id)) ?
                        ask_agent(rkey, entries) :
                        UCS_OK;
     }

@@ -56,7 +56,8 @@ void uct_cuda_pool_pack(uct_cuda_pool_region_t *region, uint64_t address,
         return;
     }
 
-    if (!uct_cuda_pool_region_cover(region, address, length, &survey.first)) {
+    if (!uct_cuda_pool_region_holds(region, address, length) &&
+        !uct_cuda_pool_region_grow(region, address, length)) {
         key->cause = UCT_CUDA_POOL_CAUSE_MIXED;
         return;
     }

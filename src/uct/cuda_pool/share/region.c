@@ -2,7 +2,9 @@
 
 #include "region.h"
 #include "directory.h"
+#include "survey.h"
 
+#include <cuda_pool/abi/type_cache.h>
 #include <cuda_pool/base/identity.h>
 #include <cuda_pool/base/log.h>
 
@@ -67,27 +69,31 @@ uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
     return region;
 }
 
-bool uct_cuda_pool_region_cover(uct_cuda_pool_region_t *region,
-                                uint64_t address, uint64_t length,
-                                const cuda_util_pointer_t *reservation)
+bool uct_cuda_pool_region_grow(uct_cuda_pool_region_t *region, uint64_t address,
+                               uint64_t length)
 {
+    uct_cuda_pool_survey_t survey;
     uint64_t end;
-    bool is_held;
+
+    uct_cuda_pool_survey(address, length, &survey);
+    if ((survey.cause != UCT_CUDA_POOL_CAUSE_NONE) ||
+        (survey.first.kind != CUDA_UTIL_KIND_VMM) ||
+        !uct_cuda_pool_ranges_overlap(survey.first.range_base,
+                                      survey.first.range_size, region->address,
+                                      region->length)) {
+        return false;
+    }
 
     pthread_mutex_lock(&lock);
-    is_held = uct_cuda_pool_range_holds(region->address, region->length,
-                                        address, length);
-    if (!is_held && (reservation->kind == CUDA_UTIL_KIND_VMM) &&
-        uct_cuda_pool_ranges_overlap(reservation->range_base,
-                                     reservation->range_size, region->address,
-                                     region->length)) {
-        end = ucs_max(region->address + region->length, address + length);
-        region->address = ucs_min(region->address, address);
-        region->length  = end - region->address;
-        is_held         = true;
+    end = ucs_max(region->address + region->length, address + length);
+    if (address < region->address) {
+        region->address = address;
     }
+    region->length = end - region->address;
     pthread_mutex_unlock(&lock);
-    return is_held;
+
+    uct_cuda_pool_abi_type_cache_widen(address, length);
+    return true;
 }
 
 void uct_cuda_pool_region_withdraw(uct_cuda_pool_region_t *region)
@@ -115,8 +121,7 @@ static bool admits(const uct_cuda_pool_region_t *region,
                           (region->secret[1] ^ ticket->secret[1]);
 
     return (difference == 0) &&
-           uct_cuda_pool_range_holds(region->address, region->length,
-                                     ticket->address, ticket->length);
+           uct_cuda_pool_region_holds(region, ticket->address, ticket->length);
 }
 
 uct_cuda_pool_region_t *

@@ -15,8 +15,8 @@
 typedef struct {
     uint64_t id;
     uint64_t secret[2];
-    uint64_t address;
-    uint64_t length;
+    _Atomic uint64_t address; /* these two grow, under the table's lock */
+    _Atomic uint64_t length;
     /* Cached, so that posting need not ask the driver. May be NULL or dead. */
     _Atomic(uct_cuda_pool_context_t *) context;
     bool is_managed;
@@ -36,14 +36,21 @@ typedef struct {
 uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
                                                     uint64_t length);
 
+static inline bool
+uct_cuda_pool_region_holds(const uct_cuda_pool_region_t *region,
+                           uint64_t address, uint64_t length)
+{
+    return uct_cuda_pool_range_holds(region->address, region->length, address,
+                                     length);
+}
+
 /*
- * Whether the region holds the range, after growing to it if both are in
- * `reservation`. UCP registers the whole allocation around a buffer's start,
- * and for VMM takes that to be one chunk.
+ * Grows the region to a range of the same VMM reservation; false for any other.
+ * UCP registers the allocation around a buffer's start, which for VMM is one
+ * chunk, and then uses the registration for the whole buffer.
  */
-bool uct_cuda_pool_region_cover(uct_cuda_pool_region_t *region,
-                                uint64_t address, uint64_t length,
-                                const cuda_util_pointer_t *reservation);
+bool uct_cuda_pool_region_grow(uct_cuda_pool_region_t *region, uint64_t address,
+                               uint64_t length);
 
 /* Stops serving it, and waits for the requests that are being served. */
 void uct_cuda_pool_region_withdraw(uct_cuda_pool_region_t *region);
