@@ -117,7 +117,7 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_iface_entry(void)
              IFACE(latency), PARSER(TIME)},
             {"OVERHEAD", "4us", "CPU time per operation, likewise.",
              IFACE(overhead), PARSER(TIME)},
-            {"POOL_LAT", "160us",
+            {"POOL_LAT", "125us",
              "Latency for pool memory where the machine has one GPU, on which\n"
              "two processes take turns.",
              IFACE(pool_latency), PARSER(TIME)},

@@ -247,22 +247,24 @@ static bool can_join(const uct_cuda_pool_request_t *request,
                      const uct_cuda_pool_account_t *account,
                      const uct_cuda_pool_op_t *op)
 {
-    return (request->op.rkey == op->rkey) && (request->op.region == op->region) &&
-           !request->is_started && (request->count < UCT_CUDA_POOL_MAX_MOVES) &&
+    return (request->op.rkey == op->rkey) &&
+           (request->op.region == op->region) && !request->is_started &&
+           (request->count < UCT_CUDA_POOL_MAX_MOVES) &&
            (request->claim.account == account) &&
            (request->op.context == op->context) &&
            (request->op.is_get == op->is_get);
 }
 
 /* A KV cache is posted block by block, each block in every layer's region. */
-static uct_cuda_pool_request_t *find_open(uct_cuda_pool_channel_t *channel,
-                     const uct_cuda_pool_account_t *account,
-                     const uct_cuda_pool_op_t *op)
+static uct_cuda_pool_request_t *
+find_open(uct_cuda_pool_channel_t *channel,
+          const uct_cuda_pool_account_t *account, const uct_cuda_pool_op_t *op)
 {
     ucs_list_link_t *link = channel->uncut.prev;
     uct_cuda_pool_request_t *request;
 
-    for (int i = 0; (i < JOIN_DEPTH) && (link != &channel->uncut); ++i, link = link->prev) {
+    for (int i = 0; (i < JOIN_DEPTH) && (link != &channel->uncut);
+         ++i, link = link->prev) {
         request = ucs_container_of(link, uct_cuda_pool_request_t, uncut_link);
         if (can_join(request, account, op)) {
             return request;
@@ -276,7 +278,7 @@ ucs_status_t uct_cuda_pool_channel_post(uct_cuda_pool_channel_t *channel,
                                         uct_cuda_pool_account_t *account,
                                         const uct_cuda_pool_op_t *op)
 {
-    bool was_idle = uct_cuda_pool_channel_is_idle(channel);
+    bool was_idle                    = uct_cuda_pool_channel_is_idle(channel);
     uct_cuda_pool_request_t *request = find_open(channel, account, op);
 
     if (channel->failure != UCS_OK) {
@@ -386,8 +388,10 @@ unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
     const uct_cuda_pool_item_t *item;
 
     /* On one GPU each change of turn costs 160 us, so let the owner finish. */
-    while (!ucs_list_is_empty(&channel->landed) && (!channel->shares_gpu || ucs_list_is_empty(&channel->sent))) {
-        uct_cuda_pool_parcel_copy_bounce(ucs_list_head(&channel->landed, uct_cuda_pool_parcel_t, link));
+    while (!ucs_list_is_empty(&channel->landed) &&
+           (!channel->shares_gpu || ucs_list_is_empty(&channel->sent))) {
+        uct_cuda_pool_parcel_copy_bounce(
+                ucs_list_head(&channel->landed, uct_cuda_pool_parcel_t, link));
     }
 
     uct_cuda_pool_channel_launch(channel);

@@ -266,7 +266,8 @@ bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
         return true;
     }
 
-    channel->shares_gpu = (request->op.rkey->owner_device == request->op.context->device);
+    channel->shares_gpu =
+            (request->op.rkey->owner_device == request->op.context->device);
     parcel->key    = key;
     parcel->bounce = bounce;
     fill(parcel, room);
