@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-TESTS += test/tools/run
+# The extension keeps LOG_COMPILER, which is for programs, from wrapping it.
+TESTS += test/tools/tools.test
 
 # Without -rpath, libtool would make an archive.
 check_LTLIBRARIES        += libfaulty_ucp.la
@@ -9,7 +10,7 @@ libfaulty_ucp_la_LDFLAGS  = -module -avoid-version -rpath $(abs_builddir) \
                             $(UCX_LDFLAGS) -Wl,--no-as-needed,-lucp -ldl
 
 EXTRA_DIST += \
-    test/tools/run \
+    test/tools/tools.test \
     test/tools/support.py \
     test/tools/test_bench.py \
     test/tools/test_info.py \
