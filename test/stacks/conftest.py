@@ -26,6 +26,10 @@ def simulated():
         "LD_LIBRARY_PATH": str(BUILD / "sim"),
         "PYTHONDONTWRITEBYTECODE": "1",
         "UCX_NET_DEVICES": "lo",
+        # UCX 1.20 cannot connect in PEER mode over loopback TCP.
+        "UCX_MM_ERROR_HANDLING": "y",
+        # UCX otherwise spins for most of a second in each new process.
+        "UCX_MEM_BISTRO_GRACE_DURATION": "0",
     }
 
 
