@@ -76,8 +76,10 @@ class Cache:
 
 
 def choose_blocks(options: argparse.Namespace, rank: int) -> Indices:
-    count = options.layers * options.blocks
-    return np.random.default_rng(rank).permutation(count)[: count // 2].astype(np.int32)
+    """A request's blocks: the same scattered half of each layer."""
+    shuffled = np.random.default_rng(rank).permutation(options.blocks)
+    layer_starts = np.arange(options.layers)[:, np.newaxis] * options.blocks
+    return (layer_starts + shuffled[: options.blocks // 2]).ravel().astype(np.int32)
 
 
 def prefiller(options: argparse.Namespace, decoder: Connection) -> None:
@@ -156,8 +158,8 @@ def main() -> int:
         "--block-kib", type=common.positive, default=16, help="size of a block"
     )
     options = parser.parse_args()
-    if options.layers * options.blocks < 2:
-        parser.error("the cache needs at least 2 blocks")
+    if options.blocks < 2:
+        parser.error("a layer needs at least 2 blocks")
 
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
