@@ -49,6 +49,11 @@ def test_c_program(mpirun, mpi_send, transports):
     assert carried(mpirun(RUN, mpi_send, UCX_TLS=transports)) == [(80, 80)]
 
 
+def test_c_program_with_two_copies_of_the_module(mpirun, mpi_send, wheel):
+    launcher = wheel / "bin/ucx_cuda_pool_run"
+    assert carried(mpirun(launcher, mpi_send, PYTHONPATH=str(wheel))) == [(80, 80)]
+
+
 def test_c_program_without_the_module(mpirun, mpi_send):
     assert carried(mpirun(mpi_send)) == [(0, 80)]
 

@@ -10,12 +10,14 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-# A wheel cannot hold links, and a copy under each suffix would be loaded twice.
-# So it has one file, which the preload brings into every UCX.
+# Each UCX scans for the suffix that its own libraries have. A wheel cannot hold
+# links, so it has copies; where two are loaded, the second stays idle.
 FILES = [
     "bin/ucx_cuda_pool_bench",
     "bin/ucx_cuda_pool_info",
     "bin/ucx_cuda_pool_run",
+    "lib/ucx-cuda-pool/libuct_cudapool.so",
+    "lib/ucx-cuda-pool/libuct_cudapool.so.0",
     "lib/ucx-cuda-pool/libuct_cudapool.so.0.0.0",
 ]
 
