@@ -1,1 +1,112 @@
 # SPDX-License-Identifier: BSD-3-Clause
+
+EXTRA_DIST += \
+    test/abi/check \
+    test/abi/compare.py \
+    test/fuzz/key.c \
+    test/fuzz/message.c \
+    test/run
+
+LOG_COMPILER = $(srcdir)/test/run
+
+.PHONY: test-programs fuzz
+test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+if HAVE_CUDA
+parser_sources = \
+    src/uct/cuda_pool/agent/message.c \
+    src/uct/cuda_pool/key/key.c \
+    test/fuzz/properties.c
+
+if HAVE_GTEST
+TESTS          += cuda_pool_test
+check_PROGRAMS += cuda_pool_test
+
+cuda_pool_test_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test
+# Peers run closures by their address, so every copy must load at the same one.
+cuda_pool_test_LDFLAGS  = -no-install -no-pie $(UCX_LDFLAGS)
+cuda_pool_test_LDADD    = libcuda_util.la -lgtest -lucp -luct -lucs -ldl
+cuda_pool_test_SOURCES  = \
+    $(parser_sources) \
+    test/fuzz/properties.h \
+    test/harness/check.cc \
+    test/harness/check.h \
+    test/harness/connection.cc \
+    test/harness/connection.h \
+    test/harness/gpu.cc \
+    test/harness/gpu.h \
+    test/harness/machine.cc \
+    test/harness/machine.h \
+    test/harness/main.cc \
+    test/harness/meter.cc \
+    test/harness/meter.h \
+    test/harness/node.cc \
+    test/harness/node.h \
+    test/harness/peer.cc \
+    test/harness/peer.h \
+    test/harness/process.cc \
+    test/harness/process.h \
+    test/harness/ucp_node.cc \
+    test/harness/ucp_node.h \
+    test/harness/uct_node.cc \
+    test/harness/uct_node.h \
+    test/harness/usage.cc \
+    test/harness/usage.h \
+    test/harness/wire.h \
+    test/transport/allocation.cc \
+    test/transport/cache.cc \
+    test/transport/completion.cc \
+    test/transport/containers.cc \
+    test/transport/cuda_util.cc \
+    test/transport/exit.cc \
+    test/transport/fabric.cc \
+    test/transport/fallback.cc \
+    test/transport/faults.cc \
+    test/transport/gpu_memory.cc \
+    test/transport/guards.cc \
+    test/transport/lifetime.cc \
+    test/transport/loading.cc \
+    test/transport/model.cc \
+    test/transport/peer_access.cc \
+    test/transport/peer_failure.cc \
+    test/transport/relay.cc \
+    test/transport/threads.cc \
+    test/transport/transfer.cc \
+    test/transport/workaround.cc \
+    test/unit/kernel.cc \
+    test/unit/parsers.cc
+
+check_PROGRAMS           += libucp-future.so
+libucp_future_so_SOURCES  = test/abi/future_ucp.c
+libucp_future_so_CFLAGS   = $(AM_CFLAGS) -fPIC
+libucp_future_so_LINK     = $(AM_V_CCLD)$(CC) $(CFLAGS) $(LDFLAGS) -shared \
+                            $(UCX_LDFLAGS) -Wl,--no-as-needed -o $@
+libucp_future_so_LDADD    = -lucp
+else
+check-local: missing-googletest
+.PHONY: missing-googletest
+missing-googletest:
+	@echo "make check needs googletest; install it and configure again" >&2; exit 1
+endif
+
+check_PROGRAMS        += cuda_pool_abi
+cuda_pool_abi_SOURCES  = test/abi/declarations.c
+cuda_pool_abi_CFLAGS   = $(AM_CFLAGS) -g -fno-eliminate-unused-debug-types
+
+check-local: cuda_pool_abi
+	$(srcdir)/test/abi/check . $(UCX_PREFIX) || test $$? = 77
+
+FUZZ_CC      = clang
+FUZZ_SECONDS = 10
+CLEANFILES  += fuzz_key fuzz_message
+
+fuzz:
+	for parser in key message; do \
+	    $(FUZZ_CC) -g -O1 -fsanitize=fuzzer,address,undefined \
+	        -fno-sanitize-recover=all $(AM_CPPFLAGS) -o fuzz_$$parser \
+	        $(srcdir)/test/fuzz/$$parser.c \
+	        $(addprefix $(srcdir)/,$(parser_sources)) && \
+	    ./fuzz_$$parser -seed=1 -max_total_time=$(FUZZ_SECONDS) -max_len=512 \
+	        -len_control=0 -use_value_profile=1 -verbosity=0 || exit 1; \
+	done
+endif

@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Memory goes back to the driver, and long runs stay flat. These read the whole
+ * GPU's free memory, so on real hardware nothing else may run beside them.
+ */
+
+#include "harness/connection.h"
+#include "harness/usage.h"
+
+#include <csignal>
+#include <unistd.h>
+
+namespace {
+
+constexpr size_t SIZE           = 64 * MiB;
+constexpr double RETURN_SECONDS = 1;
+
+/* Maps all of `remote` in the initiator, and leaves the key unpacked. */
+RemoteKey import_all(Pair &pair, const Memory &local, const Memory &remote)
+{
+    Meter meter{&pair.initiator};
+    RemoteKey key = pair.unpack(pair.owner.pack(remote));
+
+    for (size_t offset = 0; offset < remote.size; offset += CHUNK) {
+        pair.post(Op::GET, local, remote.slice(offset, local.size), key);
+    }
+    EXPECT_EQ(pair.flush(), UCS_OK);
+    meter.expect_carried(remote.kind, DIRECT, remote.size / CHUNK * local.size);
+    return key;
+}
+
+bool falls_to(Peer &observer, size_t bytes)
+{
+    return within(RETURN_SECONDS,
+                  [&] { return gpu_memory_used(observer) <= bytes; });
+}
+
+void expect_returned_on_free(const Env &env)
+{
+    Pair pair(Level::UCP, env);
+    Memory local = pair.initiator.create(Kind::PLAIN, 64 * KiB);
+
+    pair.expect_put_and_get(Kind::VMM, MiB, DIRECT);
+    pair.initiator.fall_asleep();
+    pair.owner.fall_asleep();
+    for_each({Kind::PLAIN, Kind::VMM}, [&](Kind kind) {
+        Memory remote = pair.owner.create(kind, SIZE);
+        RemoteKey key = import_all(pair, local, remote);
+        size_t before = gpu_memory_used(pair.owner);
+
+        /* The registration and the unpacked key both stay. */
+        pair.owner.deallocate(remote);
+        EXPECT_TRUE(falls_to(pair.owner, before - SIZE));
+        pair.release(key);
+        pair.owner.unmap(remote);
+    });
+    pair.initiator.wake_up();
+    pair.owner.wake_up();
+}
+
+void expect_flat(Peer &peer, const Usage &before)
+{
+    Usage after = {};
+
+    within(1, [&] {
+        after = usage_of(peer);
+        return (after.descriptors <= before.descriptors) &&
+               (after.threads <= before.threads);
+    });
+    EXPECT_LE(after.descriptors, before.descriptors);
+    EXPECT_LE(after.threads, before.threads);
+    /* Sanitizers hold freed memory back, and find leaks themselves. */
+    if (!sanitized()) {
+        EXPECT_LE(after.heap, before.heap + 256 * KiB);
+        EXPECT_LE(after.resident, before.resident + 4 * MiB);
+        EXPECT_LE(after.address_space, before.address_space + 160 * MiB);
+    }
+}
+
+/* Warms up, then requires that `rounds` more of `round` use nothing up. */
+void expect_flat(Peer &first, Peer &second, unsigned rounds,
+                 const std::function<void(unsigned)> &round)
+{
+    constexpr unsigned WARM_UP = 40;
+
+    for (unsigned i = 0; i < WARM_UP; ++i) {
+        round(i);
+    }
+    pause_for(0.3);
+
+    Usage before[] = {usage_of(first), usage_of(second)};
+    size_t gpu     = gpu_memory_used(first);
+    for (unsigned i = 0; (i < rounds) && !testing::Test::HasFailure(); ++i) {
+        round(WARM_UP + i);
+    }
+    EXPECT_TRUE(falls_to(first, gpu + 2 * MiB));
+    expect_flat(first, before[0]);
+    expect_flat(second, before[1]);
+}
+
+} // namespace
+
+TEST(GpuMemory, ReturnsWithinASecondOfAFree)
+{
+    expect_returned_on_free({});
+}
+
+TEST(GpuMemory, ReturnsWithoutUcxMemoryEvents)
+{
+    expect_returned_on_free({"UCX_MEM_EVENTS=n"});
+}
+
+TEST(GpuMemory, ReturnsWithCudaIpcExcluded)
+{
+    expect_returned_on_free({"UCX_TLS=^cuda_ipc"});
+}
+
+TEST(GpuMemory, ReturnsWhenTheOwnerIsKilledEvenIfItsChildLives)
+{
+    Pair pair(Level::UCT);
+    Memory local = pair.initiator.create(Kind::PLAIN, 64 * KiB);
+
+    /* The child comes before the memory: the driver's own state pins that. */
+    pair.expect_put_and_get(Kind::VMM, MiB, DIRECT);
+    pid_t child = pair.owner.call([] {
+        pid_t pid = fork();
+
+        if (pid == 0) {
+            sleep(30);
+            _exit(EXIT_SUCCESS);
+        }
+        return pid;
+    });
+    ASSERT_GT(child, 0);
+
+    run_case("with the child alive", [&] {
+        std::vector<RemoteKey> keys;
+        size_t before = gpu_memory_used(pair.initiator);
+
+        for (Kind kind : IMPORTABLE) {
+            keys.push_back(
+                    import_all(pair, local, pair.owner.create(kind, SIZE)));
+        }
+        EXPECT_GE(gpu_memory_used(pair.initiator), before + 2 * SIZE);
+        pair.owner.kill();
+        EXPECT_TRUE(falls_to(pair.initiator, before));
+        for (const RemoteKey &key : keys) {
+            pair.release(key);
+        }
+    });
+    kill(child, SIGKILL);
+}
+
+TEST(GpuMemory, ReturnsOfADestroyedPool)
+{
+    Pair pair(Level::UCT);
+    Memory local  = pair.initiator.create(Kind::PLAIN, 64 * KiB);
+    Memory remote = pair.owner.create(Kind::POOL, SIZE);
+
+    pair.release(import_all(pair, local, remote));
+    size_t before = gpu_memory_used(pair.owner);
+    pair.owner.destroy(remote);
+    pair.owner.call([] { destroy_pool(Kind::POOL); });
+
+    /* An idle imported pool is kept for 5 s. */
+    EXPECT_TRUE(within(5 + 2 * RETURN_SECONDS, [&] {
+        return gpu_memory_used(pair.owner) <= before - SIZE;
+    }));
+}
+
+TEST(GpuMemory, IdleProcessTakesLittle)
+{
+    Peer peer(Level::NONE);
+
+    peer.call([] {
+        use_device(0);
+        allocate(Kind::PLAIN, KiB);
+    });
+    size_t gpu   = gpu_memory_used(peer);
+    Usage before = usage_of(peer);
+
+    peer.call([] { open_node(Level::UCT); });
+    peer.create(Kind::PLAIN, KiB);
+    EXPECT_LE(gpu_memory_used(peer), gpu + 4 * MiB);
+    if (!sanitized()) {
+        EXPECT_LE(usage_of(peer).resident, before.resident + 8 * MiB);
+    }
+}
+
+TEST(GpuMemory, StaysFlatOverRoundsOfAllocateSendFree)
+{
+    constexpr size_t MESSAGE = 64 * KiB;
+    Pair pair(Level::UCP_PEER_MODE,
+              {"UCX_RNDV_THRESH=16K", "UCX_CUDA_POOL_RELAY_MIN_SIZE=0"});
+    Connection back(pair.owner, pair.initiator);
+    Memory received = pair.initiator.allocate(Kind::PLAIN, MESSAGE);
+    Meter meter{&pair.initiator, &pair.owner};
+    size_t sent = 0;
+
+    expect_flat(pair.initiator, pair.owner, scaled(10000), [&](unsigned round) {
+        pair.initiator.start([=] {
+            ucp().post_receive(Api::TAG, nullptr, received);
+            CHECK_OK(node().wait());
+            CHECK(download(received) == pattern(round, MESSAGE));
+        });
+        pair.owner.call([=, ep = back.endpoint] {
+            Memory memory = allocate(COMMON_KINDS[round % 4], CHUNK);
+
+            upload(memory.slice(0, MESSAGE), pattern(round, MESSAGE));
+            ucp().post_send(Api::TAG, ep, memory.slice(0, MESSAGE));
+            CHECK_OK(node().wait());
+            deallocate(memory);
+        });
+        pair.initiator.finish();
+        sent += MESSAGE;
+    });
+    EXPECT_EQ(meter["bytes.*"], sent);
+}
+
+TEST(GpuMemory, StaysFlatOverRoundsOfConnectAndClose)
+{
+    Peer initiator(Level::UCT);
+    Peer owner(Level::UCT);
+    Memory local = initiator.allocate(Kind::PLAIN, 4 * KiB);
+    std::vector<Memory> remotes;
+
+    for (Kind kind : COMMON_KINDS) {
+        remotes.push_back(owner.allocate(kind, CHUNK));
+    }
+
+    expect_flat(initiator, owner, scaled(1000), [&](unsigned round) {
+        /* Now and then one side closes the whole transport too. */
+        if (round % 5 == 0) {
+            ((round % 10 == 0) ? owner : initiator).call([] {
+                close_nodes();
+                open_node(Level::UCT);
+            });
+        }
+
+        Connection connection(initiator, owner);
+        Memory here  = initiator.map(local);
+        Memory there = owner.map(remotes[round % remotes.size()]);
+
+        connection.expect(Op::GET, here, there.slice(0, here.size),
+                          owner.pack(there), ANY_PATH);
+        owner.unmap(there);
+        initiator.unmap(here);
+    });
+}

@@ -1,0 +1,340 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What the agent of a peer that the test started refuses, and bad keys. */
+
+#include "harness/connection.h"
+#include "harness/usage.h"
+#include "harness/wire.h"
+
+#include <cinttypes>
+#include <optional>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+namespace {
+
+using Key = uct_cuda_pool_key_t;
+
+Key parse(const Blob &blob)
+{
+    Key key = {};
+
+    CHECK(blob.size == sizeof(key));
+    memcpy(&key, blob.data, sizeof(key));
+    return key;
+}
+
+/* A bare connection to the agent that a key names. */
+class Client {
+public:
+    explicit Client(const Key &key)
+        : m_socket(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0))
+    {
+        const timeval patience = {5, 0};
+        sockaddr_un address    = {AF_UNIX, {}};
+        int length =
+                snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
+                         "ucx-cuda_pool-%016" PRIx64, key.owner);
+
+        CHECK(setsockopt(m_socket, SOL_SOCKET, SO_RCVTIMEO, &patience,
+                         sizeof(patience)) == 0);
+        CHECK(connect(m_socket, reinterpret_cast<sockaddr *>(&address),
+                      offsetof(sockaddr_un, sun_path) + 1 + length) == 0);
+    }
+
+    Client(const Client &)            = delete;
+    Client &operator=(const Client &) = delete;
+
+    ~Client()
+    {
+        for (int fd : {m_socket, m_notices[0], m_notices[1]}) {
+            close(fd);
+        }
+    }
+
+    Client &hello()
+    {
+        auto header = make_header(UCT_CUDA_POOL_MSG_HELLO);
+        iovec part  = {&header, sizeof(header)};
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+        msghdr packet   = {nullptr, 0, &part, 1, control, sizeof(control), 0};
+        cmsghdr *rights = CMSG_FIRSTHDR(&packet);
+
+        CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0,
+                         m_notices) == 0);
+        rights->cmsg_len   = CMSG_LEN(sizeof(int));
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type  = SCM_RIGHTS;
+        memcpy(CMSG_DATA(rights), &m_notices[1], sizeof(int));
+        sendmsg(m_socket, &packet, MSG_NOSIGNAL);
+        return *this;
+    }
+
+    Client &relay_hello()
+    {
+        post(bytes_of(make_header(UCT_CUDA_POOL_MSG_RELAY_HELLO)));
+        return *this;
+    }
+
+    bool post(const std::string &packet) const
+    {
+        return send(m_socket, packet.data(), packet.size(),
+                    MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+    }
+
+    /* What follows the reply's header; nothing if refused. Silence fails. */
+    std::optional<std::string> ask(const std::string &packet) const
+    {
+        std::string reply(UCT_CUDA_POOL_MESSAGE_MAX, '\0');
+        uct_cuda_pool_header_t header = {};
+
+        post(packet);
+        ssize_t size = recv(m_socket, reply.data(), reply.size(), 0);
+        CHECK((size >= 0) || (errno == ECONNRESET));
+        if (size <= 0) {
+            return {};
+        }
+
+        memcpy(&header, reply.data(), sizeof(header));
+        if (header.status != UCS_OK) {
+            CHECK(size == sizeof(header));
+            return {};
+        }
+        return reply.substr(sizeof(header), size - sizeof(header));
+    }
+
+private:
+    int m_socket;
+    int m_notices[2] = {-1, -1};
+};
+
+std::string describe(const uct_cuda_pool_ticket_t &ticket)
+{
+    return bytes_of(make_header(UCT_CUDA_POOL_MSG_DESCRIBE, 0, ticket));
+}
+
+std::string inline_get(const uct_cuda_pool_ticket_t &ticket, uint64_t length)
+{
+    return bytes_of(make_header(UCT_CUDA_POOL_MSG_COPY, 1, ticket,
+                                UCT_CUDA_POOL_COPY_GET |
+                                        UCT_CUDA_POOL_COPY_INLINE)) +
+           bytes_of(Key{}) +
+           bytes_of(uct_cuda_pool_move_t{ticket.address, 0, length});
+}
+
+/* The extent that starts a key to one VMM chunk. */
+uct_cuda_pool_extent_t extent_of(const Key &key)
+{
+    return {key.first_address, key.first_size, key.ticket.fingerprint};
+}
+
+bool exports(const Key &key, const uct_cuda_pool_ticket_t &ticket,
+             const uct_cuda_pool_extent_t &extent)
+{
+    uct_cuda_pool_export_t record = {};
+    auto reply                    = Client(key).hello().ask(
+                               bytes_of(make_header(UCT_CUDA_POOL_MSG_EXPORT, 1, ticket)) +
+                               bytes_of(extent));
+
+    if (reply) {
+        memcpy(&record, reply->data(), sizeof(record));
+    }
+    return record.has_fd != 0;
+}
+
+/* How many of the three kinds of request the agent grants to this ticket. */
+int granted(const Key &key, const uct_cuda_pool_ticket_t &ticket)
+{
+    return Client(key).hello().ask(describe(ticket)).has_value() +
+           exports(key, ticket, extent_of(key)) +
+           Client(key).relay_hello().ask(inline_get(ticket, 8)).has_value();
+}
+
+/* An owner with three chunks, of which the middle one is registered. */
+struct Guarded : Pair {
+    Guarded()
+        : Pair(Level::UCT), whole(owner.allocate(Kind::VMM, 3 * CHUNK)),
+          middle(owner.map(whole.slice(CHUNK, CHUNK))),
+          key(parse(owner.pack(middle)))
+    {
+        owner.expect_errors();
+    }
+
+    void expect_serving()
+    {
+        expect_put_and_get(Kind::VMM, MiB, DIRECT);
+        expect_put_and_get(Kind::DEFAULT_POOL, MiB, RELAYED);
+    }
+
+    Memory whole;
+    Memory middle;
+    Key key;
+};
+
+} // namespace
+
+TEST(Guard, AgentServesOnlyALiveRegistrationWithItsSecret)
+{
+    Guarded pair;
+    const Key &key = pair.key;
+    Key other =
+            parse(pair.owner.pack(pair.owner.map(pair.whole.slice(0, CHUNK))));
+    std::vector<uct_cuda_pool_ticket_t> wrong(7, key.ticket);
+
+    EXPECT_EQ(granted(key, key.ticket), 3);
+    EXPECT_NE(key.ticket.secret[0], other.ticket.secret[0]);
+    EXPECT_NE(key.ticket.secret[1], other.ticket.secret[1]);
+
+    wrong[0].secret[0] ^= 1;
+    wrong[1].secret[1] ^= 1UL << 63;
+    wrong[2].registration = other.ticket.registration;
+    wrong[3].registration = UINT64_MAX;
+    wrong[4].address -= 1;
+    wrong[5].length += 1;
+    wrong[6].address     = other.ticket.address;
+    wrong[6].fingerprint = other.ticket.fingerprint;
+    for (size_t i = 0; i < wrong.size(); ++i) {
+        EXPECT_EQ(granted(key, wrong[i]), 0) << "ticket " << i;
+    }
+    EXPECT_FALSE(exports(key, key.ticket, extent_of(other)));
+
+    pair.owner.unmap(pair.middle);
+    EXPECT_EQ(granted(key, key.ticket), 0);
+    pair.expect_serving();
+}
+
+TEST(Guard, AgentServesOnlyItsOwnUser)
+{
+    constexpr uid_t NOBODY = 65534;
+
+    if (geteuid() != 0) {
+        skip("only root can start a process as another user");
+    }
+    Guarded pair;
+    Process other({});
+    auto count_granted = [key = pair.key] { return granted(key, key.ticket); };
+
+    EXPECT_EQ(other.call(count_granted), 3);
+    if (other.call([] { return setuid(NOBODY); }) != 0) {
+        skip("this namespace has no other user");
+    }
+    EXPECT_EQ(other.call(count_granted), 0);
+    pair.expect_serving();
+}
+
+TEST(Guard, AgentRefusesMalformedMessagesAtOnce)
+{
+    Guarded pair;
+    const uct_cuda_pool_ticket_t &ticket = pair.key.ticket;
+    uct_cuda_pool_ticket_t wraps         = ticket;
+    std::string good                     = describe(ticket);
+    Usage before                         = usage_of(pair.owner);
+
+    wraps.length                = UINT64_MAX;
+    const std::string packets[] = {
+            '\x7f' + good.substr(1),
+            good.substr(0, good.size() - 1),
+            good + '\0',
+            good + std::string(UCT_CUDA_POOL_MESSAGE_MAX, '\0'),
+            describe(wraps),
+            bytes_of(make_header(UCT_CUDA_POOL_MSG_LAST)),
+            bytes_of(make_header(UCT_CUDA_POOL_MSG_EXPORT, UINT32_MAX, ticket)),
+            bytes_of(make_header(UCT_CUDA_POOL_MSG_COPIED)),
+            inline_get(ticket, UCT_CUDA_POOL_MAX_PAYLOAD + 1),
+            inline_get(ticket, UINT64_MAX)};
+
+    for (const std::string &packet : packets) {
+        SCOPED_TRACE(&packet - packets);
+        EXPECT_FALSE(Client(pair.key).ask(packet));
+        EXPECT_FALSE(Client(pair.key).hello().ask(packet));
+        EXPECT_FALSE(Client(pair.key).relay_hello().ask(packet));
+    }
+    EXPECT_FALSE(Client(pair.key).ask(good)) << "with no greeting";
+
+    /* The real peer's connection may have been accepted meanwhile. */
+    EXPECT_TRUE(within(2, [&] {
+        Usage after = usage_of(pair.owner);
+
+        return (after.threads <= before.threads) &&
+               (after.descriptors <= before.descriptors + 2);
+    }));
+    pair.expect_serving();
+}
+
+TEST(Guard, SilentAndDeafClientsDelayNobody)
+{
+    Guarded pair;
+    Client silent(pair.key);
+    Client silent_after_greeting(pair.key);
+    Client deaf(pair.key);
+    Client deaf_relay(pair.key);
+
+    pair.expect_serving();
+    silent_after_greeting.relay_hello();
+    deaf.hello();
+    deaf_relay.relay_hello();
+    for (int i = 0; i < 2000; ++i) {
+        deaf.post(describe(pair.key.ticket));
+        deaf_relay.post(inline_get(pair.key.ticket, UCT_CUDA_POOL_MAX_PAYLOAD));
+        if (i % 50 == 0) {
+            pause_for(0.005);
+        }
+    }
+
+    /* Waiting for any of them would take the timeout of 10 s. */
+    double start = now();
+    pair.expect_serving();
+    pair.owner.call([] { close_nodes(); });
+    EXPECT_LT(now() - start, 5);
+}
+
+TEST(Guard, UnknownVersionsAreUnreachable)
+{
+    Pair pair(Level::UCT);
+    Blob key     = pair.owner.pack(pair.owner.create(Kind::POOL, MiB));
+    Blob address = pair.owner.address();
+
+    key.data[0] = UCT_CUDA_POOL_KEY_VERSION + 1;
+    EXPECT_EQ(pair.unpack(key).status, UCS_ERR_UNREACHABLE);
+    expect_explained(pair.initiator, "version");
+
+    EXPECT_EQ(pair.initiator.call([=] {
+        Blob newer = address;
+
+        ++newer.data[0];
+        ++newer.data[uct().attributes.device_addr_len];
+        return node().connect(newer);
+    }),
+              nullptr);
+    pair.expect_put_and_get(Kind::POOL, MiB, DIRECT);
+}
+
+/* Whatever one byte of a key says, a get fails or brings the right bytes. */
+TEST(Guard, DamagedKeysDoNoHarm)
+{
+    need_simulator("be given damaged handles safely");
+    Pair pair(Level::UCT);
+    Memory local = pair.initiator.create(Kind::PLAIN, 4 * KiB);
+
+    pair.initiator.expect_errors();
+    pair.owner.expect_errors();
+    for_each(COMMON_KINDS, [&](Kind kind) {
+        Memory remote = pair.owner.create(kind, 2 * CHUNK);
+        Memory part   = remote.slice(CHUNK - KiB, local.size);
+        Blob key      = pair.owner.pack(remote);
+
+        for (size_t i = 0; i < key.size; ++i) {
+            Blob damaged  = key;
+            unsigned seed = fresh_seed();
+
+            damaged.data[i] ^= 1U << ((i + options.seed) % 8);
+            pair.owner.fill(part, seed);
+            EXPECT_TRUE(
+                    (pair.transfer(Op::GET, local, part, damaged) != UCS_OK) ||
+                    pair.initiator.holds(local, seed))
+                    << "byte " << i;
+        }
+        pair.expect_put_and_get(kind, MiB, ANY_PATH);
+    });
+}

@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* How UCX finds the transport and chooses it. */
+
+#include "harness/connection.h"
+
+#include <fstream>
+#include <netinet/in.h>
+#include <unistd.h>
+
+namespace {
+
+/* A program that belongs to the running UCX. */
+std::string need_ucx_tool(const char *name)
+{
+    Dl_info library = {};
+
+    if (sanitized()) {
+        skip("UCX's tools cannot load a module built with a sanitizer");
+    }
+    CHECK(dladdr(dlsym(RTLD_NEXT, "ucp_get_version"), &library) != 0);
+    std::string path = library.dli_fname;
+    path             = path.substr(0, path.rfind('/')) + "/../bin/" + name;
+    if (access(path.c_str(), X_OK) != 0) {
+        skip(path + " is missing");
+    }
+    return path;
+}
+
+/* A peer that becomes the tool. The shell only splits `arguments`. */
+struct Tool : Peer {
+    Tool(const std::string &path, const std::string &arguments,
+         const Env &env = {})
+        : Peer(Level::NONE, env + Env{"TOOL=" + path, "ARGUMENTS=" + arguments})
+    {
+        start([] {
+            execlp("sh", "sh", "-c", R"(exec "$TOOL" $ARGUMENTS)", nullptr);
+        });
+    }
+
+    void expect_prints(const std::string &text)
+    {
+        EXPECT_EQ(wait_for_exit(30), 0);
+        EXPECT_NE(output().find(text), std::string::npos) << text;
+    }
+};
+
+unsigned unused_port()
+{
+    sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    auto *generic       = reinterpret_cast<sockaddr *>(&address);
+    socklen_t size      = sizeof(address);
+    int probe           = socket(AF_INET, SOCK_STREAM, 0);
+
+    CHECK(bind(probe, generic, size) == 0);
+    CHECK(getsockname(probe, generic, &size) == 0);
+    close(probe);
+    return ntohs(address.sin_port);
+}
+
+bool is_listening(unsigned port)
+{
+    std::ostringstream sockets;
+    char listener[32];
+
+    sockets << std::ifstream("/proc/net/tcp").rdbuf();
+    snprintf(listener, sizeof(listener), ":%04X 00000000:0000 0A", port);
+    return sockets.str().find(listener) != std::string::npos;
+}
+
+/* The counters that the two sides print at exit must name `kind`. */
+void expect_perftest(const std::string &test, const std::string &kind)
+{
+    SCOPED_TRACE(test);
+    std::string path = need_ucx_tool("ucx_perftest");
+    unsigned port    = unused_port();
+    std::string arguments =
+            test + " -m cuda -s 8388608 -n 4 -w 1 -p " + std::to_string(port);
+    Env env = {"UCX_CUDA_POOL_STATS=y",
+               "UCX_CUDA_POOL_ALLOC=" + ((kind == "plain") ? "none" : kind)};
+    Tool server(path, arguments, env);
+
+    CHECK(within(20, [&] { return is_listening(port); }));
+    Tool client(path, arguments + " 127.0.0.1", env);
+    client.expect_prints("Final:");
+    EXPECT_EQ(server.wait_for_exit(30), 0);
+    EXPECT_NE(
+            (client.output() + server.output()).find("bytes." + kind + ".copy"),
+            std::string::npos);
+}
+
+} // namespace
+
+TEST(TransferLoading, ShowsInUcxInfo)
+{
+    std::string ucx_info = need_ucx_tool("ucx_info");
+
+    Tool(ucx_info, "-d").expect_prints("Transport: cuda_pool");
+    Tool(ucx_info, "-c").expect_prints("UCX_CUDA_POOL_TIMEOUT=");
+}
+
+TEST(TransferLoading, CarriesUcxPerftest)
+{
+    expect_perftest("-t tag_bw", "pool");
+    expect_perftest("-t ucp_put_bw", "vmm");
+    expect_perftest("-t ucp_get", "plain");
+    expect_perftest("-t put_bw -x cuda_pool -d cuda -D zcopy", "plain");
+}
+
+TEST(TransferLoading, StandsAsideForAnUnknownUcx)
+{
+    std::string build = build_directory();
+    Pair pair(Level::UCP,
+              {"LD_PRELOAD=" + build + "/libucp-future.so:" + build +
+               "/plugin/libuct_cudapool.so"},
+              {});
+
+    pair.expect_put_and_get(Kind::POOL, 64 * KiB, ELSEWHERE);
+    std::string output = pair.initiator.output();
+    size_t line        = output.find("cuda_pool: UCX 1.99 is not supported");
+    EXPECT_NE(line, std::string::npos);
+    EXPECT_EQ(output.rfind("cuda_pool: "), line);
+}
+
+TEST(TransferLoading, IsChosenByDefault)
+{
+    Pair pair(Level::UCP_PEER_MODE, {"UCX_TLS"});
+
+    for_each(IMPORTABLE, [&](Kind kind) {
+        pair.expect_put_and_get(kind, 5 * MiB, DIRECT);
+        pair.expect_message(Api::TAG, pair.owner.allocate(kind, 16 * MiB),
+                            pair.initiator.allocate(kind, 16 * MiB), DIRECT);
+    });
+}
+
+TEST(TransferLoading, TalksToAProcessWithoutTheModule)
+{
+    Pair pair(Level::UCP, {}, without_module());
+    Connection back(pair.owner, pair.initiator);
+
+    for_each(IMPORTABLE, [&](Kind kind) {
+        pair.expect_put_and_get(kind, 64 * KiB, ELSEWHERE);
+        back.expect_put_and_get(kind, 64 * KiB, ELSEWHERE);
+        pair.expect_message(Api::TAG, pair.owner.allocate(kind, MiB),
+                            pair.initiator.allocate(kind, MiB), ELSEWHERE);
+    });
+}
+
+TEST(TransferLoading, SaysOnceThatAListLeavesItOut)
+{
+    Pair pair(Level::UCP, {"UCX_TLS=cuda_ipc,cuda_copy,sm,tcp"});
+
+    pair.initiator.expect_errors();
+    pair.owner.expect_errors();
+    pair.expect_put_and_get(Kind::POOL, 64 * KiB, ELSEWHERE);
+    pair.initiator.call([] { open_node(Level::UCP); });
+    EXPECT_EQ(pair.initiator.logged("UCX_TLS"), 1U);
+}
+
+TEST(TransferLoading, IsSilentWithoutAGpu)
+{
+    Peer peer(Level::NONE, {"CUDA_VISIBLE_DEVICES=", "UCX_TLS"});
+
+    peer.call([] { open_node(Level::UCP); });
+    EXPECT_THROW(peer.call([] { open_node(Level::UCT); }), std::runtime_error);
+    EXPECT_EQ(peer.logged(""), 0U);
+}
+
+TEST(TransferLoading, ReachesOtherWorkersButNotItself)
+{
+    Peer peer(Level::UCT);
+    Meter meter{&peer};
+
+    uint64_t flags = peer.call([] { return uct().attributes.cap.flags; });
+    for (uint64_t flag : {UCT_IFACE_FLAG_PUT_ZCOPY, UCT_IFACE_FLAG_GET_ZCOPY,
+                          UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE}) {
+        EXPECT_NE(flags & flag, 0U) << flag;
+    }
+    EXPECT_EQ(peer.call([] { return node().connect(node().address()); }),
+              nullptr);
+
+    /* A process reaches even the memory that it cannot export. */
+    peer.call([] { open_node(Level::UCT); });
+    for_each(COMMON_KINDS, [&](Kind kind) {
+        Memory local  = peer.create(Kind::PLAIN, 3 * MiB);
+        Memory remote = peer.allocate(kind, 3 * MiB);
+        unsigned seed = fresh_seed();
+        Meter one{&peer};
+
+        peer.fill(remote, seed);
+        peer.call([=] {
+            Memory mapped     = node(1).map(remote);
+            Endpoint endpoint = node().connect(node(1).address());
+
+            CHECK(endpoint != nullptr);
+            CHECK_OK(node().transfer(Op::GET, endpoint, local, remote.address,
+                                     node(1).pack(mapped)));
+            node().disconnect(endpoint);
+            node(1).unmap(mapped);
+        });
+        EXPECT_TRUE(peer.holds(local, seed));
+        one.expect_carried(kind, DIRECT, remote.size);
+    });
+    EXPECT_EQ(meter["import.*"], 0U);
+}
+
+TEST(TransferLoading, PrintsItsCountersAtExitOnRequest)
+{
+    Pair pair(Level::UCT, {"UCX_CUDA_POOL_STATS=y"}, {});
+
+    pair.expect_put_and_get(Kind::VMM, 5 * MiB, "copy");
+    for (Peer *peer : {&pair.initiator, &pair.owner}) {
+        peer->start([] { exit(EXIT_SUCCESS); });
+        EXPECT_EQ(peer->wait_for_exit(10), 0);
+    }
+
+    std::string output = pair.initiator.output();
+    size_t name        = output.find("bytes.vmm.copy");
+    ASSERT_NE(name, std::string::npos);
+    EXPECT_LT(output.find(std::to_string(10 * MiB), name),
+              output.find('\n', name));
+    EXPECT_EQ(pair.owner.output().find("bytes."), std::string::npos);
+}

@@ -1,0 +1,222 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The application's threads, and the module's own. */
+
+#include "harness/connection.h"
+#include "harness/usage.h"
+
+#include <array>
+#include <csignal>
+#include <fstream>
+
+namespace {
+
+constexpr unsigned THREADS = 4;
+constexpr size_t PART      = 256 * KiB;
+
+struct Target {
+    Memory memory;
+    Blob key;
+};
+
+using Targets = std::array<Target, std::size(COMMON_KINDS)>;
+
+/* Each thread puts and gets back its own part of every target. */
+void exchange(Node &worker, Endpoint endpoint, const Targets &targets,
+              unsigned thread, unsigned rounds)
+{
+    Memory out = worker.map(allocate(COMMON_KINDS[thread % 4], PART));
+    Memory in  = worker.map(allocate(COMMON_KINDS[(thread + 1) % 4], PART));
+
+    for (unsigned round = 0; round < rounds; ++round) {
+        const Target &target = targets[(round + thread) % targets.size()];
+        CUdeviceptr part     = target.memory.address + (thread * PART);
+        std::string bytes    = pattern((round * THREADS) + thread, PART);
+
+        upload(out, bytes);
+        CHECK_OK(worker.transfer(Op::PUT, endpoint, out, part, target.key));
+        CHECK_OK(worker.transfer(Op::GET, endpoint, in, part, target.key));
+        CHECK(download(in) == bytes);
+    }
+    for (const Memory &memory : {out, in}) {
+        worker.unmap(memory);
+        deallocate(memory);
+    }
+}
+
+/* `make_node` gives each thread its worker, or null to share the first one. */
+void expect_concurrent(Level level, Node *(*make_node)(), const Env &env = {})
+{
+    Pair pair(level, env);
+    Blob address    = pair.owner.address();
+    unsigned rounds = std::max(4U, scaled(40));
+    Targets targets = {};
+    Meter meter{&pair.initiator};
+
+    for (size_t i = 0; i < targets.size(); ++i) {
+        Memory memory = pair.owner.create(COMMON_KINDS[i], THREADS * PART);
+
+        targets[i] = {memory, pair.owner.pack(memory)};
+    }
+    pair.initiator.call([=, shared = pair.endpoint] {
+        run_threads(THREADS, [&](unsigned thread) {
+            use_device(0);
+            std::unique_ptr<Node> own(make_node());
+            if (!own) {
+                exchange(node(), shared, targets, thread, rounds);
+                return;
+            }
+
+            Endpoint endpoint = own->connect(address);
+            exchange(*own, endpoint, targets, thread, rounds);
+            own->disconnect(endpoint);
+        });
+    });
+    EXPECT_EQ(meter["bytes.*"], 2 * PART * THREADS * rounds);
+}
+
+Node *new_uct_node()
+{
+    return new UctNode;
+}
+
+} // namespace
+
+TEST(Thread, ShareOneWorker)
+{
+    expect_concurrent(Level::UCP, []() -> Node * { return nullptr; });
+}
+
+TEST(Thread, HaveAWorkerEach)
+{
+    expect_concurrent(Level::UCP, []() -> Node * {
+        return new UcpNode(UCP_ERR_HANDLING_MODE_PEER, &ucp());
+    });
+}
+
+TEST(Thread, HaveAUcpContextEach)
+{
+    expect_concurrent(Level::UCP, []() -> Node * {
+        return new UcpNode(UCP_ERR_HANDLING_MODE_PEER);
+    });
+}
+
+TEST(Thread, EvictEachOthersImports)
+{
+    expect_concurrent(Level::UCT, new_uct_node,
+                      {"UCX_CUDA_POOL_CACHE_MAX_REGIONS=1"});
+}
+
+TEST(Thread, OpenAndCloseTheTransportAtOnce)
+{
+    Peer peer(Level::UCT);
+
+    peer.call([] { close_nodes(); });
+    Usage before = usage_of(peer);
+    peer.call([rounds = scaled(30)] {
+        run_threads(THREADS, [&](unsigned) {
+            use_device(0);
+            Memory memory = allocate(Kind::VMM, CHUNK);
+
+            for (unsigned i = 0; i < rounds; ++i) {
+                UctNode worker;
+                Memory mapped = worker.map(memory);
+
+                worker.pack(mapped);
+                worker.unmap(mapped);
+            }
+            deallocate(memory);
+        });
+    });
+    EXPECT_TRUE(within(1, [&] {
+        Usage after = usage_of(peer);
+
+        return (after.threads <= before.threads) &&
+               (after.descriptors <= before.descriptors);
+    }));
+}
+
+TEST(Thread, OfTheModuleBlockSignalsAndEndWithIt)
+{
+    Peer owner(Level::UCT);
+    Peer initiator(Level::UCT);
+    auto module_threads = [] {
+        unsigned count = 0;
+
+        for (const std::string &id : list_directory("/proc/self/task")) {
+            std::string task = "/proc/self/task/" + id;
+            std::string name;
+
+            std::ifstream(task + "/comm") >> name;
+            if (name.rfind("cuda_pool", 0) == 0) {
+                uint64_t blocked = read_status(task + "/status", "SigBlk", 16);
+
+                for (int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGALRM,
+                                   SIGUSR1, SIGPIPE, SIGRTMIN + 1}) {
+                    CHECK((blocked & (1UL << (signal - 1))) != 0);
+                }
+                ++count;
+            }
+        }
+        return count;
+    };
+
+    EXPECT_EQ(owner.call(module_threads), 2U);
+    Connection(initiator, owner)
+            .expect_put_and_get(Kind::DEFAULT_POOL, MiB, RELAYED);
+    EXPECT_EQ(owner.call(module_threads), 3U);
+    owner.call([] { close_nodes(); });
+    EXPECT_TRUE(within(1, [&] { return owner.call(module_threads) == 0; }));
+}
+
+/* In the global mode, one unsafe call on any thread spoils the capture. */
+TEST(Thread, LeaveAStreamCaptureIntact)
+{
+    Pair pair(Level::UCT);
+    std::vector<std::pair<Memory, Memory>> buffers;
+    auto begin_capture = [] {
+        CUstream stream = nullptr;
+
+        CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+        CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        return stream;
+    };
+
+    for (Kind kind : COMMON_KINDS) {
+        buffers.emplace_back(pair.initiator.allocate(kind, 5 * MiB),
+                             pair.owner.allocate(kind, 5 * MiB));
+        pair.owner.fill(buffers.back().second, static_cast<unsigned>(kind));
+    }
+
+    Meter meter{&pair.initiator};
+    std::pair<Peer *, CUstream> captures[] = {
+            {&pair.initiator, pair.initiator.call(begin_capture)},
+            {&pair.owner, pair.owner.call(begin_capture)}};
+    for (const auto &[local, remote] : buffers) {
+        Memory here  = pair.initiator.map(local);
+        Memory there = pair.owner.map(remote);
+        Blob key     = pair.owner.pack(there);
+
+        EXPECT_EQ(pair.transfer(Op::GET, here, there, key), UCS_OK);
+        EXPECT_EQ(pair.transfer(Op::PUT, here.slice(0, 8), there.slice(0, 8),
+                                key),
+                  UCS_OK);
+        pair.owner.call([=] { uct().invalidate(there); });
+        pair.initiator.unmap(here);
+    }
+    pause_for(0.3);
+
+    for (const auto &[peer, stream] : captures) {
+        peer->call([stream = stream] {
+            CUgraph graph = nullptr;
+
+            CU(cuStreamEndCapture, stream, &graph);
+            CU(cuGraphDestroy, graph);
+        });
+    }
+    for (const auto &[local, remote] : buffers) {
+        EXPECT_TRUE(
+                pair.initiator.holds(local, static_cast<unsigned>(local.kind)));
+    }
+    EXPECT_EQ(meter["bytes.*"], buffers.size() * (5 * MiB + 8));
+}
