@@ -37,7 +37,7 @@ void Outstanding::complete(ucs_status_t result)
 ucs_status_t Node::wait()
 {
     Outstanding &outstanding = Outstanding::of_this_thread();
-    double deadline          = now() + 40;
+    double deadline          = now() + 20;
 
     while (outstanding.count > 0) {
         if (progress() == 0) {

@@ -15,7 +15,7 @@
 
 namespace {
 
-constexpr timeval CALL_DEADLINE = {60, 0};
+constexpr timeval CALL_DEADLINE = {30, 0};
 
 /* A command's tag is its thunk. A reply's tag says whether it threw. */
 struct Header {
