@@ -315,7 +315,7 @@ static ucs_status_t iface_open(uct_md_h md, uct_worker_h worker,
         return UCS_ERR_NO_DEVICE;
     }
 
-    status = uct_cuda_pool_abi_iface_new(&ops, md, worker, params, config,
+    status = uct_cuda_pool_abi_iface_new(&ops, md, worker, params,
                                          sizeof(*iface), iface_p);
     if (status != UCS_OK) {
         uct_cuda_pool_error("creating an interface failed: %s",

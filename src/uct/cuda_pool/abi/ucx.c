@@ -127,8 +127,7 @@ ucs_config_parser_t uct_cuda_pool_ucx_parser(uct_cuda_pool_parser_t type,
                                                   "<number>[m|s|ms|us|ns]"},
             [UCT_CUDA_POOL_PARSER_BANDWIDTH]   = {"bw", "double", "nop",
                                                   "<number>[T|G|M|K]Bps or auto"},
-            [UCT_CUDA_POOL_PARSER_ENUM]        = {"enum", "uint", "nop", NULL},
-            [UCT_CUDA_POOL_PARSER_TABLE] = {"table", "table", "table", NULL}};
+            [UCT_CUDA_POOL_PARSER_ENUM]        = {"enum", "uint", "nop", NULL}};
     const char *format = parsers[type].format;
     const char *syntax = parsers[type].syntax;
 

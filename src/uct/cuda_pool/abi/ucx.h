@@ -35,7 +35,6 @@
       (const void *, size_t, ucs_memory_type_t, ucs_sys_device_t, uint8_t)) \
     _(ucs_list_link_t, ucs_config_global_list, ) \
     _(ucs_list_link_t, uct_components_list, ) \
-    _(ucs_config_field_t, uct_iface_config_table, ) \
     _(ucs_class_t, uct_base_iface_t_class, ) \
     _(void, uct_base_rkey_compare, (void)) \
     _(void, uct_md_base_md_query, (uct_abi_md_attr_t *)) \
@@ -87,8 +86,7 @@ typedef enum {
     UCT_CUDA_POOL_PARSER_SIZE,
     UCT_CUDA_POOL_PARSER_TIME,
     UCT_CUDA_POOL_PARSER_BANDWIDTH,
-    UCT_CUDA_POOL_PARSER_ENUM, /* `arg` is the names */
-    UCT_CUDA_POOL_PARSER_TABLE /* `arg` is the table */
+    UCT_CUDA_POOL_PARSER_ENUM /* `arg` is the names */
 } uct_cuda_pool_parser_t;
 
 /* What UCS_CONFIG_TYPE_* would give, if the module were linked to UCS. */

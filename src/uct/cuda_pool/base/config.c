@@ -107,10 +107,6 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
 ucs_config_global_list_entry_t uct_cuda_pool_config_iface_entry(void)
 {
     const ucs_config_field_t fields[] = {
-            /* UCT's own table has an ALLOC too. */
-            {"IFACE_", "", NULL, IFACE(super),
-             uct_cuda_pool_ucx_parser(UCT_CUDA_POOL_PARSER_TABLE,
-                                      ucx.uct_iface_config_table)},
             {"BW", "auto", "Bandwidth that UCP is told to expect.",
              IFACE(bandwidth), PARSER(BANDWIDTH)},
             {"LAT", "1.8us", "Latency that UCP is told to expect.",

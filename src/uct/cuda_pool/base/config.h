@@ -36,7 +36,6 @@ typedef struct {
 } uct_cuda_pool_config_t;
 
 typedef struct {
-    uct_abi_iface_config_t super;
     double bandwidth;
     double latency;
     double pool_latency;
