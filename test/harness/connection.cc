@@ -190,5 +190,11 @@ void Pair::expect_message(Api api, const Memory &sent, const Memory &received,
     }));
     CHECK_OK(initiator.call([] { return node().wait(); }));
     EXPECT_TRUE(initiator.holds(received, seed));
-    meter.expect_carried(sent.kind, path, sent.size);
+    if ((path == ELSEWHERE) && (sent.kind != Kind::PLAIN)) {
+        /* UCP's pipeline may pass its own plain fragments through the module.
+         */
+        EXPECT_EQ(meter["bytes.@(pool|vmm).*"], 0U);
+    } else {
+        meter.expect_carried(sent.kind, path, sent.size);
+    }
 }

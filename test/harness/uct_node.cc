@@ -77,9 +77,10 @@ uct_component_h find_component()
     for (unsigned i = 0; i < count; ++i) {
         uct_component_attr_t attr = {};
 
-        attr.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+        attr.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME |
+                          UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
         CHECK_OK(uct_component_query(components[i], &attr));
-        if (strcmp(attr.name, NAME) == 0) {
+        if ((strcmp(attr.name, NAME) == 0) && (attr.md_resource_count > 0)) {
             found = components[i];
         }
     }

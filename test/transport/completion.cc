@@ -191,10 +191,12 @@ TEST(TransferCompletion, FailedCopyCompletesWithAnError)
     pair.expect(Op::GET, local, remote, key, "copy");
     Meter meter{&pair.initiator};
 
-    pair.initiator.fail_call("cuEventQuery", CUDA_SIM_FOREVER,
-                             CUDA_ERROR_ECC_UNCORRECTABLE);
+    for (const char *function : {"cuEventQuery", "cuStreamSynchronize"}) {
+        pair.initiator.fail_call(function, CUDA_SIM_FOREVER,
+                                 CUDA_ERROR_ILLEGAL_ADDRESS);
+    }
     EXPECT_NE(pair.transfer(Op::GET, local, remote, key), UCS_OK);
-    EXPECT_GT(pair.initiator.logged("CUDA_ERROR_ECC_UNCORRECTABLE"), 0U);
+    EXPECT_GT(pair.initiator.logged("CUDA_ERROR_ILLEGAL_ADDRESS"), 0U);
     EXPECT_EQ(meter["bytes.*"], 0U);
     pair.initiator.call([] {
         sim().clear_failures();

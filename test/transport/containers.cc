@@ -8,8 +8,9 @@
 
 namespace {
 
-/* TCP does not leave a network namespace; System V shared memory does. */
-const char *const NO_TCP = "UCX_TLS=cuda_pool,cuda_copy,sysv";
+/* System V shared memory leaves a network namespace, but its wakeups do not. */
+const Env ACROSS_NETWORKS = {"UCX_TLS=cuda_pool,cuda_copy,sysv",
+                             "UCX_ADAPTIVE_PROGRESS=n"};
 
 void expect_every_kind(Peer &initiator, Peer &owner)
 {
@@ -50,8 +51,8 @@ TEST(Container, SeparateNetworksWithASharedSocketDirectory)
 TEST(Container, NothingSharedFallsBackAtOnceAndSaysWhy)
 {
     need_no_imex();
-    Peer initiator(Level::UCP, {NO_TCP});
-    Peer owner(Level::UCP, {NO_TCP}, need_namespaces({"--net"}));
+    Peer initiator(Level::UCP, ACROSS_NETWORKS);
+    Peer owner(Level::UCP, ACROSS_NETWORKS, need_namespaces({"--net"}));
 
     initiator.finish();
     owner.finish();
@@ -68,14 +69,13 @@ TEST(Container, NothingSharedFallsBackAtOnceAndSaysWhy)
 
 TEST(Container, UnusableSocketDirectoryIsNamedAndUcxCarriesOn)
 {
-    for_each({std::string("/dev/null/missing"), "/" + std::string(200, 'x')},
-             [](const std::string &directory) {
-                 Pair pair(Level::UCP, {},
-                           {"UCX_CUDA_POOL_SOCKET_DIR=" + directory});
+    for (auto [directory, message] :
+         {std::pair{std::string("/dev/null/missing"), "/dev/null/missing"},
+          std::pair{"/" + std::string(200, 'x'), "the limit is"}}) {
+        Pair pair(Level::UCP, {}, {"UCX_CUDA_POOL_SOCKET_DIR=" + directory});
 
-                 pair.owner.expect_errors();
-                 pair.expect_put_and_get(Kind::VMM, 64 * KiB, ELSEWHERE);
-                 EXPECT_GT(pair.owner.logged(directory.substr(0, 17).c_str()),
-                           0U);
-             });
+        pair.owner.expect_errors();
+        pair.expect_put_and_get(Kind::VMM, 64 * KiB, ELSEWHERE);
+        EXPECT_GT(pair.owner.logged(message), 0U);
+    }
 }

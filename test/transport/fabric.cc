@@ -162,8 +162,9 @@ TEST(Fabric, HiddenOwnerFallsBack)
     Memory local = pair.initiator.create(Kind::VMM, 2 * CHUNK);
 
     for_each(FABRIC, [&](Kind kind) {
-        pair.expect_put_and_get(local, pair.owner.create(kind, local.size, 0),
-                                RELAYED);
+        Blob hidden = pair.owner.pack(pair.owner.create(kind, local.size, 0));
+
+        EXPECT_EQ(pair.unpack(hidden).status, UCS_ERR_UNREACHABLE);
         pair.expect_put_and_get(local, pair.owner.create(kind, local.size, 1),
                                 DIRECT);
     });

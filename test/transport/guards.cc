@@ -111,7 +111,10 @@ private:
 
 std::string describe(const uct_cuda_pool_ticket_t &ticket)
 {
-    return bytes_of(make_header(UCT_CUDA_POOL_MSG_DESCRIBE, 0, ticket));
+    auto header = make_header(UCT_CUDA_POOL_MSG_DESCRIBE, 0, ticket);
+
+    header.argument = ticket.address;
+    return bytes_of(header);
 }
 
 std::string inline_get(const uct_cuda_pool_ticket_t &ticket, uint64_t length)

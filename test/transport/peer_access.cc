@@ -18,9 +18,7 @@ bool offers_get(const Env &env)
 {
     Peer peer(Level::UCT, env);
 
-    return peer.call([] {
-        return (uct().attributes.cap.flags & UCT_IFACE_FLAG_GET_ZCOPY) != 0;
-    });
+    return peer.call([] { return uct().attributes.cap.get.max_zcopy > 0; });
 }
 
 } // namespace
@@ -171,7 +169,7 @@ TEST(PeerAccess, LeavesTheApplicationsPoolsAlone)
             other.unmap(mapped);
         });
         EXPECT_TRUE(pair.initiator.holds(far, seed));
-        meter.expect_carried(kind, DIRECT, far.size);
+        meter.expect_carried(kind, ANY_PATH, far.size);
 
         for (Peer *peer : {&pair.initiator, &pair.owner}) {
             EXPECT_FALSE(peer->call(

@@ -168,9 +168,10 @@ TEST(TransferRelay, TakesOverFromOneFailedImportOnly)
         Memory remote = pair.owner.create(kind, local.size);
 
         pair.expect_put_and_get(kind, 2 * MiB, DIRECT);
-        pair.initiator.fail_call(function, CUDA_SIM_ONCE,
+        pair.initiator.fail_call(function, CUDA_SIM_FOREVER,
                                  CUDA_ERROR_OUT_OF_MEMORY);
         pair.expect(Op::GET, local, remote, pair.owner.pack(remote), "relay");
+        pair.initiator.call([] { sim().clear_failures(); });
         pair.expect_put_and_get(kind, 2 * MiB, DIRECT);
     }
     expect_explained(pair.initiator, "import_failed");

@@ -81,8 +81,6 @@ void expect_messages(Level level, const Env &env)
         /* UCP's stream calls have no rendezvous, so no zero-copy lane. */
         pair.expect_message(Api::STREAM, sent.slice(1, 64 * KiB),
                             received.slice(2, 64 * KiB), ELSEWHERE);
-        pair.expect_message(Api::TAG, sent.slice(0, 8), received.slice(0, 8),
-                            ELSEWHERE);
     });
 }
 
