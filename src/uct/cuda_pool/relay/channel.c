@@ -390,7 +390,7 @@ unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
     /* On one GPU each change of turn costs 160 us, so let the owner finish. */
     while (!ucs_list_is_empty(&channel->landed) &&
            (!channel->shares_gpu || ucs_list_is_empty(&channel->sent))) {
-        uct_cuda_pool_parcel_copy_bounce(
+        uct_cuda_pool_parcel_copy_local(
                 ucs_list_head(&channel->landed, uct_cuda_pool_parcel_t, link));
     }
 

@@ -53,7 +53,7 @@ typedef struct {
     ucs_list_link_t uncut; /* requests with bytes that no parcel covers yet */
     ucs_list_link_t ready; /* parcels */
     ucs_list_link_t sent;
-    ucs_list_link_t landed;  /* gets whose data is in their bounce buffer */
+    ucs_list_link_t landed;  /* gets that wait for their local copy */
     ucs_list_link_t copying; /* to or from their bounce buffer */
     unsigned parcel_counts[UCT_CUDA_POOL_PATH_LAST];
     bool shares_gpu; /* with the owner, as of the last parcel */

@@ -146,7 +146,7 @@ static void on_bounced(uct_completion_t *comp)
                   comp->status);
 }
 
-void uct_cuda_pool_parcel_copy_bounce(uct_cuda_pool_parcel_t *parcel)
+static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
 {
     uct_cuda_pool_channel_t *channel = parcel->channel;
     const uct_cuda_pool_op_t *op     = &parcel->request->op;
@@ -184,10 +184,10 @@ void uct_cuda_pool_parcel_copy_bounce(uct_cuda_pool_parcel_t *parcel)
                            (claim < 0) ? UCS_ERR_NO_MEMORY : UCS_OK);
 }
 
-static void copy_through_host(uct_cuda_pool_parcel_t *parcel,
-                              const uint8_t *payload)
+static void copy_through_host(uct_cuda_pool_parcel_t *parcel)
 {
     const uct_cuda_pool_op_t *op = &parcel->request->op;
+    const uint8_t *payload       = parcel->message.payload;
     ucs_status_t status          = UCS_OK;
 
     for (uint32_t i = 0;
@@ -203,6 +203,15 @@ static void copy_through_host(uct_cuda_pool_parcel_t *parcel,
     on_local_copy(parcel, status);
 }
 
+void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel)
+{
+    if (parcel->path == UCT_CUDA_POOL_PATH_RELAY_HOST) {
+        copy_through_host(parcel);
+    } else {
+        copy_through_bounce(parcel);
+    }
+}
+
 static uct_cuda_pool_parcel_t *create(uct_cuda_pool_channel_t *channel,
                                       uct_cuda_pool_request_t *request,
                                       uct_cuda_pool_path_t path, uint64_t room)
@@ -212,7 +221,7 @@ static uct_cuda_pool_parcel_t *create(uct_cuda_pool_channel_t *channel,
     uct_cuda_pool_parcel_t *parcel = uct_cuda_pool_calloc(
             sizeof(*parcel) +
                     (capacity * (sizeof(*parcel->moves) + sizeof(uint64_t))) +
-                    ((is_inline && !request->op.is_get) ? room : 0),
+                    (is_inline ? room : 0),
             "a request to an owner");
 
     if (parcel == NULL) {
@@ -271,15 +280,9 @@ bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
     parcel->key    = key;
     parcel->bounce = bounce;
     fill(parcel, room);
-    if (request->op.is_get) {
-        return true;
-    }
-
-    if (path == UCT_CUDA_POOL_PATH_RELAY_BOUNCE) {
-        uct_cuda_pool_parcel_copy_bounce(parcel);
-    } else if (path == UCT_CUDA_POOL_PATH_RELAY_HOST) {
-        parcel->message.payload_size = parcel->bytes;
-        copy_through_host(parcel, parcel->message.payload);
+    if (!request->op.is_get && (path != UCT_CUDA_POOL_PATH_RELAY)) {
+        parcel->message.payload_size = bounce.slab ? 0 : parcel->bytes;
+        uct_cuda_pool_parcel_copy_local(parcel);
     }
 
     return true;
@@ -311,10 +314,10 @@ void uct_cuda_pool_parcel_on_reply(uct_cuda_pool_parcel_t *parcel,
     } else if ((status != UCS_OK) || !parcel->request->op.is_get ||
                (parcel->path == UCT_CUDA_POOL_PATH_RELAY)) {
         uct_cuda_pool_parcel_end(parcel, status, false);
-    } else if (!is_inline) {
+    } else if (reply->payload_size == (is_inline ? parcel->bytes : 0)) {
+        memcpy((void *)parcel->message.payload, reply->payload,
+               reply->payload_size);
         move_to(parcel, &parcel->channel->landed);
-    } else if (reply->payload_size == parcel->bytes) {
-        copy_through_host(parcel, reply->payload);
     } else {
         uct_cuda_pool_parcel_end(parcel, UCS_ERR_MESSAGE_TRUNCATED, false);
     }

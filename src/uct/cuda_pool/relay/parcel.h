@@ -26,8 +26,8 @@ typedef struct {
 bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
                               uct_cuda_pool_request_t *request);
 
-/* Copies between the application's buffer and the parcel's bounce buffer. */
-void uct_cuda_pool_parcel_copy_bounce(uct_cuda_pool_parcel_t *parcel);
+/* Copies between the application's buffer and the bounce buffer or payload. */
+void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel);
 
 void uct_cuda_pool_parcel_on_reply(uct_cuda_pool_parcel_t *parcel,
                                    const uct_cuda_pool_message_t *reply);
