@@ -31,7 +31,8 @@ typedef struct {
         UCT_CUDA_POOL_SIGNAL_EVENT
     } signal;
     uint64_t ticket;
-    CUevent event; /* kept when the batch is reused */
+    double deadline; /* by which an idle GPU sets the flag */
+    CUevent event;   /* kept when the batch is reused */
 
     uct_cuda_pool_claim_t claims[UCT_CUDA_POOL_BATCH_CLAIMS];
     uct_cuda_pool_span_t spans[UCT_CUDA_POOL_BATCH_PIECES];

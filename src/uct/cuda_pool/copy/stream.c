@@ -2,6 +2,7 @@
 
 #include "stream.h"
 
+#include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/config.h>
 #include <cuda_pool/base/log.h>
 
@@ -17,6 +18,10 @@
 
 /* A kernel that faults never sets its flag, so ask the stream now and then. */
 #define FLAG_POLLS_PER_QUERY 1024
+
+/* One block that takes this long had to wait, and the next ones would too. */
+#define BUSY_GPU_DELAY   25e-6
+#define BUSY_GPU_DETOURS 256
 
 static pthread_mutex_t streams_lock = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(streams);
@@ -43,6 +48,7 @@ ucs_status_t uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,
             .kernel_min_batch = uct_cuda_pool_config.kernel_min_batch};
     if (stream->kernel_min_batch == UCS_ULUNITS_AUTO) {
         stream->kernel_min_batch = is_one_gpu ? 1 : MIN_BATCH_BETWEEN_GPUS;
+        stream->may_detour       = true;
     }
 
     if (enter(stream, UCS_LOG_LEVEL_ERROR, &scope) != CUDA_SUCCESS) {
@@ -158,7 +164,8 @@ static CUresult launch_kernel(uct_cuda_pool_stream_t *stream,
     if (result == CUDA_SUCCESS) {
         batch->path = UCT_CUDA_POOL_PATH_KERNEL;
         if (args.done != NULL) {
-            batch->signal = UCT_CUDA_POOL_SIGNAL_FLAG;
+            batch->signal   = UCT_CUDA_POOL_SIGNAL_FLAG;
+            batch->deadline = uct_cuda_pool_now() + BUSY_GPU_DELAY;
         }
     }
 
@@ -208,6 +215,18 @@ static void record_event(const uct_cuda_pool_stream_t *stream,
     }
 }
 
+static bool takes_detour(uct_cuda_pool_stream_t *stream,
+                         const uct_cuda_pool_batch_t *batch)
+{
+    if ((stream->detours == 0) || (batch->span_count > 1) ||
+        (batch->bytes > UCT_CUDA_POOL_PIECE_SIZE)) {
+        return false;
+    }
+
+    --stream->detours;
+    return true;
+}
+
 static void launch(uct_cuda_pool_stream_t *stream, uct_cuda_pool_batch_t *batch)
 {
     cuda_util_scope_t scope;
@@ -218,7 +237,7 @@ static void launch(uct_cuda_pool_stream_t *stream, uct_cuda_pool_batch_t *batch)
     }
 
     batch->ticket = ++stream->launches;
-    if ((!suits_kernel(stream, batch) ||
+    if ((!suits_kernel(stream, batch) || takes_detour(stream, batch) ||
          (launch_kernel(stream, batch) != CUDA_SUCCESS)) &&
         (launch_copies(stream, batch) != CUDA_SUCCESS)) {
         uct_cuda_pool_batch_fail(batch, UCS_ERR_IO_ERROR);
@@ -265,6 +284,10 @@ static CUresult query(uct_cuda_pool_stream_t *stream,
         batch->ticket) {
         stream->flag_polls = 0;
         return CUDA_SUCCESS;
+    }
+
+    if (stream->may_detour && (uct_cuda_pool_now() > batch->deadline)) {
+        stream->detours = BUSY_GPU_DETOURS;
     }
 
     /* A worker that sleeps polls too rarely to be counted. */

@@ -30,6 +30,10 @@ typedef struct {
     unsigned lists_taken; /* and given back, in the same order */
     unsigned lists_returned;
     unsigned flag_polls;
+
+    /* A kernel waits for the application's; a small driver copy does not. */
+    unsigned detours; /* lone small copies that the driver is to make */
+    bool may_detour;
 } uct_cuda_pool_stream_t;
 
 ucs_status_t uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,
