@@ -16,6 +16,7 @@
 
 static atomic_size_t mapped_count;
 static atomic_size_t mapped_size;
+static _Atomic(uct_cuda_pool_segment_t *) dropped;
 
 void uct_cuda_pool_cache_init(uct_cuda_pool_cache_t *cache)
 {
@@ -168,23 +169,49 @@ static void unmap(uct_cuda_pool_cache_t *cache,
     if (is_entered) {
         cuda_util_scope_leave(&scope);
     }
-
-    ucs_list_del(&segment->age_link);
-    mapped_count -= 1;
-    mapped_size -= segment->extent.size;
 }
 
 /* No key relies on it any more. */
 static void remove_at(uct_cuda_pool_cache_t *cache, size_t index)
 {
-    uct_cuda_pool_segment_t **place = cache->segments + index;
+    uct_cuda_pool_segment_t **place  = cache->segments + index;
+    uct_cuda_pool_segment_t *segment = *place;
 
-    if ((*place)->kind != NULL) {
-        unmap(cache, *place);
+    memmove(place, place + 1, (--cache->count - index) * sizeof(void *));
+    if (segment->kind == NULL) {
+        free(segment);
+        return;
     }
 
-    free(*place);
-    memmove(place, place + 1, (--cache->count - index) * sizeof(void *));
+    ucs_list_del(&segment->age_link);
+    mapped_count -= 1;
+    mapped_size -= segment->extent.size;
+    if (segment->kind->unmaps_slowly) {
+        segment->next_dropped = dropped;
+        while (!atomic_compare_exchange_weak(&dropped, &segment->next_dropped,
+                                             segment)) {
+        }
+    } else {
+        unmap(cache, segment);
+        free(segment);
+    }
+}
+
+bool uct_cuda_pool_caches_have_drops(void)
+{
+    return dropped != NULL;
+}
+
+void uct_cuda_pool_caches_finish_drops(void)
+{
+    uct_cuda_pool_segment_t *segment, *next;
+
+    for (segment = atomic_exchange(&dropped, NULL); segment != NULL;
+         segment = next) {
+        next = segment->next_dropped;
+        segment->kind->unmap(segment);
+        free(segment);
+    }
 }
 
 static void drop_at(uct_cuda_pool_cache_t *cache, size_t index)

@@ -30,7 +30,7 @@ typedef struct uct_cuda_pool_parent {
 } uct_cuda_pool_parent_t;
 
 /* One extent of the peer's. It is mapped when a transfer first touches it. */
-typedef struct {
+typedef struct uct_cuda_pool_segment {
     uct_cuda_pool_extent_t extent;
     uint8_t handle[UCT_CUDA_POOL_HANDLE_SIZE]; /* where there is no socket */
     ucs_list_link_t age_link;
@@ -46,6 +46,7 @@ typedef struct {
     uint64_t address;
     cuda_util_access_t access;
     struct uct_cuda_pool_opening *openings;
+    struct uct_cuda_pool_segment *next_dropped;
 } uct_cuda_pool_segment_t;
 
 typedef struct {
@@ -94,6 +95,12 @@ void uct_cuda_pool_cache_set_mapped(uct_cuda_pool_cache_t *cache,
 
 void uct_cuda_pool_cache_touch(uct_cuda_pool_cache_t *cache,
                                uct_cuda_pool_segment_t *segment, double now);
+
+/* Whether dropped segments wait for uct_cuda_pool_caches_finish_drops(). */
+bool uct_cuda_pool_caches_have_drops(void);
+
+/* With no lock held: unmaps those of the kinds that unmap slowly. */
+void uct_cuda_pool_caches_finish_drops(void);
 
 /* Whether all caches together hold more than the settings allow. */
 bool uct_cuda_pool_caches_are_over_limit(void);

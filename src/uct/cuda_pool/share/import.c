@@ -364,7 +364,7 @@ ucs_status_t uct_cuda_pool_import(uct_cuda_pool_rkey_t *rkey,
     status = peer->is_lost ? UCS_ERR_CONNECTION_RESET : rkey->guard.status;
     if (status == UCS_OK) {
         status = import_range(&import, start, end);
-        uct_cuda_pool_reaper_check_limits();
+        uct_cuda_pool_reaper_nudge();
     }
     pthread_mutex_unlock(&peer->lock);
     cuda_util_scope_leave(&scope);

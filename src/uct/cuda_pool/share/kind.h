@@ -45,6 +45,8 @@ typedef struct uct_cuda_pool_kind {
                       const uct_cuda_pool_context_t *context,
                       uint64_t *address_p);
     void (*unmap)(uct_cuda_pool_segment_t *segment);
+    /* Unmapping waits for running kernels, so the reaper does it, unlocked. */
+    bool unmaps_slowly;
 } uct_cuda_pool_kind_t;
 
 extern const uct_cuda_pool_kind_t uct_cuda_pool_kind_plain;

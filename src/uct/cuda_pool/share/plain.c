@@ -112,4 +112,5 @@ const uct_cuda_pool_kind_t uct_cuda_pool_kind_plain = {
         .is_mapped     = plain_is_mapped,
         .import        = plain_import,
         .reach         = plain_reach,
-        .unmap         = plain_unmap};
+        .unmap         = plain_unmap,
+        .unmaps_slowly = true};

@@ -198,6 +198,7 @@ static double tick(double now)
     bool is_sweep_due = (now >= next_sweep);
     bool has_notices  = false;
     uct_cuda_pool_peer_t *peer, *next;
+    bool is_within_limits;
 
     for (peer = next_peer(NULL); peer != NULL; peer = next) {
         next = next_peer(peer);
@@ -208,7 +209,9 @@ static double tick(double now)
         next_sweep = now + SWEEP_INTERVAL;
     }
 
-    if (!evict(now) || has_notices) {
+    is_within_limits = evict(now);
+    uct_cuda_pool_caches_finish_drops();
+    if (!is_within_limits || has_notices) {
         return now + (has_notices ? LOCKED_RETRY : BUSY_RETRY);
     }
 
@@ -276,9 +279,10 @@ uct_cuda_pool_peer_t *uct_cuda_pool_reaper_get_peer(uint64_t id,
     return peer;
 }
 
-void uct_cuda_pool_reaper_check_limits(void)
+void uct_cuda_pool_reaper_nudge(void)
 {
-    if (uct_cuda_pool_caches_are_over_limit()) {
+    if (uct_cuda_pool_caches_have_drops() ||
+        uct_cuda_pool_caches_are_over_limit()) {
         uct_cuda_pool_loop_wake(&loop);
     }
 }
@@ -316,5 +320,6 @@ void uct_cuda_pool_reaper_stop(void)
         let_go(peer);
     }
 
+    uct_cuda_pool_caches_finish_drops();
     uct_cuda_pool_loop_cleanup(&loop);
 }

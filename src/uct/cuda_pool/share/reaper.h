@@ -22,7 +22,7 @@ void uct_cuda_pool_reaper_stop(void);
 uct_cuda_pool_peer_t *uct_cuda_pool_reaper_get_peer(uint64_t id,
                                                     uint64_t machine);
 
-/* After mapping something. */
-void uct_cuda_pool_reaper_check_limits(void);
+/* After an import: wakes the reaper if that has left it work. */
+void uct_cuda_pool_reaper_nudge(void);
 
 #endif
