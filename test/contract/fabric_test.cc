@@ -4,6 +4,9 @@
 
 #include "gpu.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 namespace {
 
 CUresult probe()
@@ -16,23 +19,49 @@ CUresult probe()
     return (result == CUDA_SUCCESS) ? cuMemRelease(handle) : result;
 }
 
-TEST(NoFabric, OnlyAChunkOrAnExportRevealsTheMissingChannel)
-{
-    CUmemFabricHandle exported;
-    int supported = 0;
+class NoFabric : public testing::Test {
+protected:
+    void SetUp() override
+    {
+        int supported = 0;
 
-    EXPECT_OK(cuDeviceGetAttribute(
-            &supported, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 0));
-    if ((supported == 0) || (probe() == CUDA_SUCCESS)) {
-        GTEST_SKIP() << "needs a GPU that claims fabric, and no IMEX channel";
+        EXPECT_OK(cuDeviceGetAttribute(
+                &supported, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED,
+                0));
+        if ((supported == 0) || (probe() == CUDA_SUCCESS)) {
+            GTEST_SKIP()
+                    << "needs a GPU that claims fabric, and no IMEX channel";
+        }
     }
+};
 
+TEST_F(NoFabric, ChunkFailsButPoolWorks)
+{
     EXPECT_ERROR(probe(), NOT_PERMITTED);
-    CUmemoryPool pool = create_pool(FABRIC);
-    free_to_pool(alloc_from(pool, MIB));
-    EXPECT_ERROR(cuMemPoolExportToShareableHandle(&exported, pool, FABRIC, 0),
-                 NOT_PERMITTED);
-    EXPECT_OK(cuMemPoolDestroy(pool));
+    neighbour().run([] {
+        CUmemoryPool pool = create_pool(FABRIC);
+
+        free_to_pool(alloc_from(pool, MIB));
+        EXPECT_OK(cuMemPoolDestroy(pool));
+    });
+}
+
+TEST_F(NoFabric, ExportingAPoolCrashes)
+{
+    int status = Process().run_to_death([] {
+        use_device();
+        CUmemoryPool pool = create_pool(FABRIC);
+        CUmemFabricHandle exported;
+
+        free_to_pool(alloc_from(pool, MIB));
+        CUresult result =
+                cuMemPoolExportToShareableHandle(&exported, pool, FABRIC, 0);
+        std::cerr << "the export survived with "
+                  << testing::PrintToString(result) << std::endl;
+        _exit(cuMemPoolDestroy(pool));
+    });
+
+    EXPECT_TRUE(WIFSIGNALED(status)) << "exit status " << WEXITSTATUS(status);
 }
 
 /* An exporter with one chunk, filled with ones. */

@@ -118,7 +118,7 @@ TEST(Legacy, HandleOfFreedMemoryDoesNotOpen)
     neighbour().run([=] {
         CUdeviceptr opened;
 
-        EXPECT_ERROR(cuIpcOpenMemHandle(&opened, handle, LAZY), INVALID_HANDLE);
+        EXPECT_ERROR(cuIpcOpenMemHandle(&opened, handle, LAZY), INVALID_VALUE);
     });
 }
 

@@ -116,13 +116,33 @@ TEST(Pool, KeepsFreedMemoryUpToItsReleaseThreshold)
     EXPECT_OK(cuMemPoolDestroy(pool));
 }
 
-TEST(Pool, ExportedPoolKeepsItsMemoryUntilItIsDestroyed)
+TEST(Pool, ExportingOnlyThePoolDoesNotKeepItsMemory)
 {
     CUmemoryPool pool = create_pool(POSIX_FD);
     size_t before     = free_memory();
 
     close(export_pool(pool));
     free_to_pool(alloc_from(pool, LARGE));
+    EXPECT_OK(cuMemPoolTrimTo(pool, 0));
+    EXPECT_TRUE(in_use_since(before, 0));
+    EXPECT_OK(cuMemPoolDestroy(pool));
+}
+
+TEST(Pool, SharedMemoryStaysUntilThePoolIsDestroyed)
+{
+    Process &importer   = neighbour();
+    CUmemoryPool pool   = create_pool(POSIX_FD);
+    size_t before       = free_memory();
+    int descriptor      = importer.give(export_pool(pool));
+    CUdeviceptr address = alloc_from(pool, LARGE);
+
+    importer.run([descriptor, data = export_pointer(address)] {
+        CUmemoryPool imported = import_pool(descriptor);
+
+        EXPECT_OK(cuMemFree(import_pointer(imported, data)));
+        EXPECT_OK(cuMemPoolDestroy(imported));
+    });
+    free_to_pool(address);
     EXPECT_OK(cuMemPoolTrimTo(pool, 0));
     EXPECT_TRUE(in_use_since(before, LARGE));
     EXPECT_OK(cuMemPoolDestroy(pool));
@@ -192,7 +212,7 @@ TEST_F(SharedPool, ImportedPoolIsReadWriteAndCanDoLittleElse)
         EXPECT_ERROR(cuMemPoolSetAccess(remote, &revoke, 1), INVALID_DEVICE);
         EXPECT_ERROR(cuMemPoolTrimTo(remote, 0), INVALID_VALUE);
         EXPECT_ERROR(cuMemAllocFromPoolAsync(&address, MIB, remote, nullptr),
-                     NOT_PERMITTED);
+                     INVALID_VALUE);
     });
 }
 

@@ -104,7 +104,7 @@ TEST(Vmm, ForeignDescriptorIsRefused)
         EXPECT_ERROR(cuMemImportFromShareableHandle(
                              &handle, reinterpret_cast<void *>(descriptor),
                              POSIX_FD),
-                     INVALID_VALUE);
+                     UNKNOWN);
         close(int(descriptor));
     });
 }

@@ -49,7 +49,7 @@ CUresult open_handle(Context &context, const CUipcMemHandle &opaque,
     }
 
     auto backing = find_backing(handle);
-    SIM_REQUIRE(backing, INVALID_HANDLE);
+    SIM_REQUIRE(backing, INVALID_VALUE);
 
     const Label &label = backing->label();
     SIM_REQUIRE((label.content == Content::PLAIN) &&

@@ -39,6 +39,8 @@ struct Pool {
     std::vector<Block> blocks;
     bool has_unused_blocks = false;
 
+    /* From the first export of one of its pointers. */
+    bool keeps_memory   = false;
     bool exported       = false;
     bool imported       = false;
     unsigned references = 1;

@@ -53,7 +53,7 @@ CUresult allocate(CUdeviceptr *address, size_t size, std::shared_ptr<Pool> pool,
         pool = current_pool(stream->context->device);
     }
 
-    SIM_REQUIRE(!pool->imported, NOT_PERMITTED);
+    SIM_REQUIRE(!pool->imported, INVALID_VALUE);
     if (size == 0) {
         *address = 0;
         return CUDA_SUCCESS;
@@ -173,7 +173,7 @@ void sim::pool_free(Mapping &mapping)
 
 void sim::pool_trim(Pool &pool, uint64_t keep)
 {
-    if (pool.exported || !pool.has_unused_blocks) {
+    if (pool.keeps_memory || !pool.has_unused_blocks) {
         return;
     }
 

@@ -56,6 +56,13 @@ SIM_API cuMemPoolExportToShareableHandle(void *shareable, CUmemoryPool handle,
     SIM_REQUIRE(!pool->imported && ((pool->handle_types & type) != 0) &&
                         (flags == 0),
                 INVALID_VALUE);
+    if ((type == CU_MEM_HANDLE_TYPE_FABRIC) &&
+        (driver().machine.imex_channel == NO_CHANNEL)) {
+        die("%s exported a fabric pool with no IMEX channel, which corrupts "
+            "the heap",
+            this_thread().library);
+    }
+
     SIM_TRY(pool_materialize(*pool));
     SIM_TRY(export_backing(*pool->backing, type, shareable));
     pool->exported = true;
@@ -108,6 +115,7 @@ SIM_API cuMemPoolExportPointer(CUmemPoolPtrExportData *data,
 
     *data = {};
     memcpy(data, &fields, sizeof(fields));
+    pool->keeps_memory = true;
     expose_to_races(pool->exports_running);
     return CUDA_SUCCESS;
 }

@@ -67,7 +67,6 @@ CUresult sim::export_backing(const Backing &backing,
     }
 
     SIM_REQUIRE(type == CU_MEM_HANDLE_TYPE_FABRIC, INVALID_VALUE);
-    SIM_REQUIRE(driver().machine.imex_channel != NO_CHANNEL, NOT_PERMITTED);
 
     FabricHandle fields;
     memset(&fields, 0, sizeof(fields));
@@ -91,7 +90,7 @@ CUresult sim::import_backing(void *handle, CUmemAllocationHandleType type,
                 int(reinterpret_cast<intptr_t>(handle)));
         SIM_REQUIRE(*backing && (driver().machine.name ==
                                  (*backing)->label().machine),
-                    INVALID_VALUE);
+                    UNKNOWN);
     }
 
     SIM_REQUIRE((*backing)->label().content == content, INVALID_VALUE);
