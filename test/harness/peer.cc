@@ -48,6 +48,7 @@ std::string other_preloads()
 
 Env default_env(const std::string &world)
 {
+    const char *level   = getenv("CUDA_POOL_TEST_LOG_LEVEL");
     std::string plugins = build_directory() + "/plugin";
     std::string module  = (ucx_minor() >= 22) ?
                                   "UCX_PLUGIN_PATH=" + plugins :
@@ -59,7 +60,8 @@ Env default_env(const std::string &world)
                "UCX_NET_DEVICES=lo",
                /* UCX 1.20 finds no TCP route over loopback for the PEER mode.
                 */
-               "UCX_MM_ERROR_HANDLING=y", "UCX_LOG_LEVEL=info",
+               "UCX_MM_ERROR_HANDLING=y",
+               std::string("UCX_LOG_LEVEL=") + (level ? level : "info"),
                "UCX_WARN_UNUSED_ENV_VARS=n",
                /* UCM would otherwise spin for 50 ms at each function that it
                   hooks. */

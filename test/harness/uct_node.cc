@@ -117,6 +117,7 @@ void UctNode::open()
     uct_iface_config_t *config = nullptr;
     uct_iface_params_t params  = {};
     uct_md_attr_t md_attr      = {};
+    uct_iface_h opened         = nullptr;
 
     CHECK_OK(uct_md_config_read(m_component, nullptr, nullptr, &md_config));
     ucs_status_t md_open = uct_md_open(m_component, NAME, md_config, &m_md);
@@ -139,9 +140,10 @@ void UctNode::open()
     params.err_handler_arg      = static_cast<Node *>(this);
     CHECK_OK(uct_md_iface_config_read(m_md, NAME, nullptr, nullptr, &config));
     ucs_status_t iface_open =
-            uct_iface_open(m_md, m_worker, &params, config, &iface);
+            uct_iface_open(m_md, m_worker, &params, config, &opened);
     uct_config_release(config);
     CHECK_OK(iface_open);
+    iface = opened;
     CHECK_OK(uct_iface_query(iface, &attributes));
     uct_iface_progress_enable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
 }

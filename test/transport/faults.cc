@@ -108,9 +108,10 @@ public:
         uint64_t nth = 1;
 
         ASSERT_TRUE(try_life(m_initiator, m_owner, kind));
-        m_usage = usage_of(m_victim);
-        while (!testing::Test::HasFailure() && survives(kind, nth)) {
-            ++nth;
+        for (bool more = true; more; ++nth) {
+            more = false;
+            run_case("failing call " + std::to_string(nth),
+                     [&] { more = survives(kind, nth); });
         }
         EXPECT_GT(nth, 10U);
         m_victim.call([] { sim().clear_failures(); });
@@ -126,8 +127,9 @@ private:
     /* Returns false once the life has fewer than `nth` calls. */
     bool survives(Kind kind, uint64_t nth)
     {
-        SCOPED_TRACE("failing call " + std::to_string(nth));
-        size_t gpu_memory = gpu_memory_used(m_victim);
+
+        Usage before = usage_of(m_victim);
+        Meter meter{&m_initiator};
 
         m_victim.call([nth, fault = m_fault] {
             sim().clear_failures();
@@ -139,26 +141,30 @@ private:
         std::string function =
                 m_victim.call([] { return std::string(sim().last_failure()); });
 
+        /* The cause of a fallback is logged only the first time. */
         SCOPED_TRACE(function);
-        EXPECT_TRUE(moved ||
+        EXPECT_TRUE(moved || (meter["fallback.@(no_socket|*_failed)"] > 0) ||
                     (m_victim.output().find(m_fault.text, output_start) !=
                      std::string::npos))
                 << "no message names the cause";
-        EXPECT_TRUE(within(1, [this] {
-            Usage after = usage_of(m_victim);
-
-            return (after.descriptors <= m_usage.descriptors) &&
-                   (after.threads <= m_usage.threads);
-        }));
-        EXPECT_TRUE(gives_back(function) ||
-                    (gpu_memory_used(m_victim) <= gpu_memory));
+        Usage after = {};
+        within(0.3, [&] {
+            after = usage_of(m_victim);
+            return after.threads <= before.threads;
+        });
+        EXPECT_LE(after.threads, before.threads);
+        EXPECT_LE(after.descriptors, before.descriptors);
+        if (!gives_back(function)) {
+            EXPECT_LE(after.driver_objects, before.driver_objects);
+        }
         return !function.empty();
     }
 
-    /* If one of these fails, nothing else can return the memory. */
+    /* Nothing stands in for a release, or for entering its context first. */
     static bool gives_back(const std::string &function)
     {
-        return fnmatch("cu*@(Free|Unmap|Release|Close|Destroy|Unload)*",
+        return fnmatch("cu*@(Free|Unmap|Release|Close|Destroy|Unload|CtxGetId|"
+                       "Current|CaptureMode)*",
                        function.c_str(), FNM_EXTMATCH) == 0;
     }
 
@@ -166,7 +172,6 @@ private:
     Peer m_initiator;
     Peer m_owner;
     Peer &m_victim;
-    Usage m_usage = {};
 };
 
 void sweep(const Fault &fault, bool in_owner)
