@@ -145,10 +145,16 @@ static ucs_status_t greet(uct_cuda_pool_session_t *session)
     }
 
     uct_cuda_pool_fds_close(&fds);
-    if (hello.header.type == UCT_CUDA_POOL_MSG_RELAY_HELLO) {
-        uct_cuda_pool_loop_unwatch(&agent.loop, session->requests);
+    if (hello.header.type != UCT_CUDA_POOL_MSG_RELAY_HELLO) {
+        return UCS_ERR_CANCELED;
+    }
+
+    /* Still watched, it would wake the session after that is freed. */
+    if (uct_cuda_pool_loop_unwatch(&agent.loop, session->requests)) {
         agent.serve_relay(session->requests);
         session->requests = -1;
+    } else {
+        uct_cuda_pool_warn("epoll_ctl failed: %s", strerror(errno));
     }
 
     return UCS_ERR_CANCELED;

@@ -109,9 +109,9 @@ ucs_status_t uct_cuda_pool_loop_watch(uct_cuda_pool_loop_t *loop, int fd,
     return UCS_OK;
 }
 
-void uct_cuda_pool_loop_unwatch(uct_cuda_pool_loop_t *loop, int fd)
+bool uct_cuda_pool_loop_unwatch(uct_cuda_pool_loop_t *loop, int fd)
 {
-    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, fd, NULL);
+    return epoll_ctl(loop->epoll, EPOLL_CTL_DEL, fd, NULL) == 0;
 }
 
 void uct_cuda_pool_loop_close(uct_cuda_pool_loop_t *loop, int *fd_p)

@@ -52,7 +52,7 @@ ucs_status_t uct_cuda_pool_loop_start(uct_cuda_pool_loop_t *loop,
 ucs_status_t uct_cuda_pool_loop_watch(uct_cuda_pool_loop_t *loop, int fd,
                                       uct_cuda_pool_handler_t *handler);
 
-void uct_cuda_pool_loop_unwatch(uct_cuda_pool_loop_t *loop, int fd);
+bool uct_cuda_pool_loop_unwatch(uct_cuda_pool_loop_t *loop, int fd);
 
 /* Stops watching, and closes the tracked descriptor. */
 void uct_cuda_pool_loop_close(uct_cuda_pool_loop_t *loop, int *fd_p);

@@ -104,6 +104,12 @@ static bool accepts_without_socket(uct_cuda_pool_rkey_t *rkey,
     bool has_handles               = key->flags & UCT_CUDA_POOL_KEY_HAS_HANDLES;
 
     if (!(key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE)) {
+        /* With a socket, the owner would have copied it. */
+        if (key->machine == uct_cuda_pool_self.machine) {
+            uct_cuda_pool_fallback(UCT_CUDA_POOL_CAUSE_NO_SOCKET,
+                                   strerror(rkey->peer->connect_error));
+        }
+
         return refuse(key->cause, NULL);
     }
 
