@@ -2,6 +2,7 @@
 
 # Linked against the simulator only to resolve names: at run time it uses
 # whichever libcuda.so.1 the loader finds.
+TESTS          += cuda_pool_contract
 check_PROGRAMS += cuda_pool_contract
 cuda_pool_contract_LDFLAGS = -no-install $(UCX_LDFLAGS)
 cuda_pool_contract_LDADD   = sim/libcuda.so.1 -lgtest -ldl
