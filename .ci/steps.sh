@@ -2,13 +2,20 @@
 # shellcheck shell=bash
 # Runs the steps of .ci/run, and counts their tests. The caller sets $log_dir.
 
-# Prints "PASSED FAILED SKIPPED" for the googletest and pytest cases in the logs.
+# Prints "PASSED FAILED SKIPPED" for the cases in a log of googletest, pytest -v
+# or unittest -v.
 count_cases()
 {
-    awk '/^\[       OK \] .* \([0-9]+ ms\)$/ || /::.* PASSED /       { passed++ }
-         /^\[  FAILED  \] .* \([0-9]+ ms\)$/ || /::.* (FAILED|ERROR) / { failed++ }
-         /^\[  SKIPPED \] .* \([0-9]+ ms\)$/ || /::.* SKIPPED /      { skipped++ }
-         END { print passed + 0, failed + 0, skipped + 0 }' "$@"
+    awk '/^\[       OK \] .* \([0-9]+ ms\)$/      { passed++ }
+         /^\[  FAILED  \] .* \([0-9]+ ms\)$/      { failed++ }
+         /^\[  SKIPPED \] .* \([0-9]+ ms\)$/      { skipped++ }
+         /\.py::.* PASSED /                      { passed++ }
+         /\.py::.* (FAILED|ERROR) /              { failed++ }
+         /\.py::.* SKIPPED /                     { skipped++ }
+         /^test_.* \.\.\. ok$/                   { passed++ }
+         /^test_.* \.\.\. (FAIL|ERROR)$/         { failed++ }
+         /^test_.* \.\.\. skipped /              { skipped++ }
+         END { print passed + 0, failed + 0, skipped + 0 }' "$1"
 }
 
 # step NAME COMMAND...: a command that reports no cases counts as one, and its

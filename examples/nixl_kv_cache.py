@@ -79,7 +79,7 @@ def choose_blocks(options: argparse.Namespace, rank: int) -> Indices:
     """A request's blocks: the same scattered half of each layer."""
     shuffled = np.random.default_rng(rank).permutation(options.blocks)
     layer_starts = np.arange(options.layers)[:, np.newaxis] * options.blocks
-    return (layer_starts + shuffled[: options.blocks // 2]).ravel().astype(np.int32)
+    return np.asarray(layer_starts + shuffled[: options.blocks // 2], np.int32).ravel()
 
 
 def prefiller(options: argparse.Namespace, decoder: Connection) -> None:

@@ -75,6 +75,11 @@ def test_nixl_with_the_plugin_path_alone(nixl):
 
 
 @pytest.mark.parametrize("ucx", ["1.23"])
+def test_nixl_with_deep_binding(nixl):
+    assert carried(kv_cache(RUN, env=nixl | {"NIXL_UCX_DEEPBIND": "1"})) == [(8, 8)]
+
+
+@pytest.mark.parametrize("ucx", ["1.23"])
 def test_nixl_without_the_module(nixl):
     output = kv_cache(env=nixl, status=1)
     assert output.count("4 MiB verified") == 2
