@@ -26,6 +26,8 @@ TEST(TransferFallback, RefusesManagedMemory)
 {
     Pair pair(Level::UCP);
 
+    /* UCX starts to watch allocations at its first lookup. */
+    pair.expect_put_and_get(Kind::PLAIN, MiB, DIRECT);
     pair.expect_put_and_get(Kind::MANAGED, MiB, ELSEWHERE);
     expect_explained(pair.initiator, "managed");
 }
