@@ -16,6 +16,9 @@ constexpr const char *ANY_PATH = "*";
 /* UCX's other transports. */
 constexpr const char *ELSEWHERE = nullptr;
 
+/* Otherwise a lone small copy leaves the kernel when the GPU seems busy. */
+constexpr const char *ALWAYS_KERNEL = "UCX_CUDA_POOL_KERNEL_MIN_BATCH=1";
+
 /* Measures the growth of some peers' counters from its creation on. */
 class Meter {
 public:

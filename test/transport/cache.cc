@@ -261,7 +261,7 @@ TEST(TransferCache, AsksTheDriverNothingPerOperation)
     constexpr size_t OPERATIONS = 2000;
 
     need_simulator("count driver calls");
-    Pair pair(Level::UCT);
+    Pair pair(Level::UCT, {ALWAYS_KERNEL});
     Memory local = pair.initiator.create(Kind::POOL, 2 * CHUNK);
 
     for_each(IMPORTABLE, [&](Kind kind) {
@@ -293,4 +293,25 @@ TEST(TransferCache, AsksTheDriverNothingPerOperation)
         meter.expect_carried(kind, "kernel", OPERATIONS * 64);
         pair.release(key);
     });
+}
+
+/* UCX caches the type of one chunk, and detecting it anew is slow. */
+TEST(TransferCache, SparesUcxFromDetectingAVmmBufferAgain)
+{
+    need_simulator("count driver calls");
+    Pair pair(Level::UCP);
+    Memory sent     = pair.owner.allocate(Kind::VMM, 4 * CHUNK);
+    Memory received = pair.initiator.allocate(Kind::VMM, sent.size);
+
+    for (int round = 0; round < 3; ++round) {
+        pair.owner.reset_calls();
+        pair.initiator.reset_calls();
+        pair.expect_message(Api::TAG, sent, received, DIRECT);
+    }
+    for (Peer *peer : {&pair.owner, &pair.initiator}) {
+        EXPECT_EQ(peer->call([] {
+            return sim().calls("cuMemRetainAllocationHandle", nullptr);
+        }),
+                  0U);
+    }
 }

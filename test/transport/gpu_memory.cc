@@ -17,7 +17,8 @@ constexpr size_t SIZE           = 64 * MiB;
 constexpr double RETURN_SECONDS = 1;
 
 /* Maps all of `remote` in the initiator, and leaves the key unpacked. */
-RemoteKey import_all(Pair &pair, const Memory &local, const Memory &remote)
+RemoteKey import_all(Connection &pair, const Memory &local,
+                     const Memory &remote)
 {
     Meter meter{&pair.initiator};
     RemoteKey key = pair.unpack(pair.owner.pack(remote));
@@ -118,12 +119,22 @@ TEST(GpuMemory, ReturnsWithCudaIpcExcluded)
 
 TEST(GpuMemory, ReturnsWhenTheOwnerIsKilledEvenIfItsChildLives)
 {
-    Pair pair(Level::UCT);
-    Memory local = pair.initiator.create(Kind::PLAIN, 64 * KiB);
+    Peer initiator(Level::UCT);
+    Peer observer(Level::UCT);
+    Memory local = initiator.create(Kind::PLAIN, 64 * KiB);
 
-    /* The child comes before the memory: the driver's own state pins that. */
-    pair.expect_put_and_get(Kind::VMM, MiB, DIRECT);
-    pid_t child = pair.owner.call([] {
+    Connection(initiator, observer).expect_put_and_get(Kind::VMM, MiB, DIRECT);
+    size_t before = gpu_memory_used(observer);
+
+    Peer owner(Level::UCT);
+    Connection connection(initiator, owner);
+    std::vector<RemoteKey> keys;
+    for (Kind kind : IMPORTABLE) {
+        keys.push_back(import_all(connection, local, owner.create(kind, SIZE)));
+    }
+    EXPECT_GE(gpu_memory_used(observer), before + (2 * SIZE));
+
+    pid_t child = owner.call([] {
         pid_t pid = fork();
 
         if (pid == 0) {
@@ -133,26 +144,26 @@ TEST(GpuMemory, ReturnsWhenTheOwnerIsKilledEvenIfItsChildLives)
         return pid;
     });
     ASSERT_GT(child, 0);
+    owner.kill();
+    pause_for(RETURN_SECONDS);
 
-    run_case("with the child alive", [&] {
-        std::vector<RemoteKey> keys;
-        size_t before = gpu_memory_used(pair.initiator);
-
-        for (Kind kind : IMPORTABLE) {
-            keys.push_back(
-                    import_all(pair, local, pair.owner.create(kind, SIZE)));
-        }
-        EXPECT_GE(gpu_memory_used(pair.initiator), before + 2 * SIZE);
-        pair.owner.kill();
-        EXPECT_TRUE(falls_to(pair.initiator, before));
-        for (const RemoteKey &key : keys) {
-            pair.release(key);
-        }
-    });
+    /*
+     * The child's copies of the driver's descriptors hold the memory too. So
+     * the importer is frozen, and must have let go by now, before the child
+     * goes.
+     */
+    initiator.suspend();
     kill(child, SIGKILL);
+    EXPECT_TRUE(within(5, [&] {
+        return gpu_memory_used(observer) < before + (SIZE / 2);
+    }));
+    initiator.resume();
+    for (const RemoteKey &key : keys) {
+        connection.release(key);
+    }
 }
 
-TEST(GpuMemory, ReturnsOfADestroyedPool)
+TEST(GpuMemory, ReturnsFromADestroyedPool)
 {
     Pair pair(Level::UCT);
     Memory local  = pair.initiator.create(Kind::PLAIN, 64 * KiB);

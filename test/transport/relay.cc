@@ -4,6 +4,8 @@
 
 #include "harness/connection.h"
 
+#include <array>
+
 namespace {
 
 std::vector<Block> mixed_blocks()
@@ -126,6 +128,42 @@ TEST(TransferRelay, BatchesScatteredBlocks)
         EXPECT_GT(copies, 0U);
         EXPECT_LT(copies, 4 * mixed_blocks().size() / 20);
     }
+}
+
+/* A KV cache is posted block by block, each block in every layer's region. */
+TEST(TransferRelay, BatchesBlocksInterleavedOverRegions)
+{
+    constexpr size_t REGIONS = 8;
+    constexpr size_t BLOCK   = 16 * KiB;
+    Pair pair(Level::UCT);
+    std::array<Memory, REGIONS> locals  = {};
+    std::array<Memory, REGIONS> remotes = {};
+    std::array<RemoteKey, REGIONS> keys = {};
+    Meter meter{&pair.initiator};
+
+    for (unsigned i = 0; i < REGIONS; ++i) {
+        locals[i]  = pair.initiator.create(Kind::DEFAULT_POOL, MiB);
+        remotes[i] = pair.owner.create(Kind::DEFAULT_POOL, MiB);
+        keys[i]    = pair.unpack(pair.owner.pack(remotes[i]));
+        CHECK_OK(keys[i].status);
+        pair.owner.fill(remotes[i], i);
+    }
+    CHECK_OK(pair.initiator.call([=, ep = pair.endpoint] {
+        for (size_t end = MiB; end > 0; end -= BLOCK) {
+            for (size_t i = 0; i < REGIONS; ++i) {
+                node().post(Op::GET, ep, locals[i].slice(end - BLOCK, BLOCK),
+                            remotes[i].address + end - BLOCK, keys[i]);
+            }
+        }
+        return node().flush(ep);
+    }));
+
+    for (unsigned i = 0; i < REGIONS; ++i) {
+        EXPECT_TRUE(pair.initiator.holds(locals[i], i));
+        pair.release(keys[i]);
+    }
+    /* The first block finds the queue idle, and goes alone. */
+    EXPECT_GE(meter["bytes.pool.relay_bounce"], (REGIONS * MiB) - BLOCK);
 }
 
 TEST(TransferRelay, CopiesPoolAllocationsTooLargeToImport)

@@ -130,7 +130,7 @@ TEST(Transfer, SendsMessagesByRendezvousPut)
 
 TEST(Transfer, MovesAnyAlignmentAndLength)
 {
-    Pair pair(Level::UCT);
+    Pair pair(Level::UCT, {ALWAYS_KERNEL});
     Memory local = pair.initiator.create(Kind::PLAIN, ALIGNMENT_SPAN);
 
     for_each(IMPORTABLE, [&](Kind kind) {
@@ -148,7 +148,7 @@ TEST(Transfer, MovesAnyAlignmentAndLength)
 
 TEST(Transfer, BatchesScatteredBlocks)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(Level::UCP_PEER_MODE, {ALWAYS_KERNEL});
     Memory local = pair.initiator.create(Kind::PLAIN, BLOCK_COUNT * BLOCK_SIZE);
 
     for_each(IMPORTABLE, [&](Kind kind) {
@@ -165,7 +165,7 @@ TEST(Transfer, BatchesScatteredBlocks)
 
 TEST(Transfer, TakesAnyKindOfLocalBuffer)
 {
-    Pair pair(Level::UCP);
+    Pair pair(Level::UCP, {ALWAYS_KERNEL});
     Memory remote = pair.owner.create(Kind::VMM, 3 * MiB);
 
     for_each(UNEXPORTABLE, [&](Kind kind) {
@@ -178,7 +178,7 @@ TEST(Transfer, TakesAnyKindOfLocalBuffer)
 
 TEST(Transfer, LeavesLargeOperationsToTheDriver)
 {
-    Pair pair(Level::UCT, {"UCX_CUDA_POOL_KERNEL_MAX_SIZE=64K"});
+    Pair pair(Level::UCT, {ALWAYS_KERNEL, "UCX_CUDA_POOL_KERNEL_MAX_SIZE=64K"});
 
     pair.expect_put_and_get(Kind::POOL, 64 * KiB, "kernel");
     pair.expect_put_and_get(Kind::POOL, 64 * KiB + 1, "copy");

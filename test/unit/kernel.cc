@@ -108,7 +108,7 @@ TEST(UnitKernel, CopiesLongSpansAtEveryAlignment)
  */
 TEST(Kernel, StaysInsideExactAllocations)
 {
-    Peer peer(Level::UCT);
+    Peer peer(Level::UCT, {ALWAYS_KERNEL});
     Meter meter{&peer};
 
     size_t total = peer.call([] {
