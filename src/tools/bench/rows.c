@@ -53,10 +53,10 @@ static const bench_row_t table_rows[] = {
 
 static const bench_row_t post_rows[] = {
         {"post-4096", "post 4,096 scattered 16 KiB gets",
-         .job = {JOB(GET, POST_TIME, BLOCK, 4096)}, TOOL_WORK_HOST_POST},
+         .job = {JOB(GET, POST_TIME, BLOCK, 4096)}},
         {"post-112000", "post 112,000 scattered 44 KiB gets of 64 regions",
-         .job = {JOB(GET, POST_TIME, KV_BLOCK, 1750, 64)}, TOOL_WORK_HOST_POST,
-         PLAIN | VMM},
+         .job   = {JOB(GET, POST_TIME, KV_BLOCK, 1750, 64)},
+         .kinds = PLAIN | VMM},
 };
 
 #define CHUNKS(_count) \

@@ -46,7 +46,6 @@ typedef enum {
     TOOL_WORK_IDLE,
     TOOL_WORK_COPY,
     TOOL_WORK_COPY_STREAM,
-    TOOL_WORK_HOST_POST,
     TOOL_WORK_LAST
 } tool_work_t;
 

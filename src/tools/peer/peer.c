@@ -111,7 +111,6 @@ static void run_job(void)
             [TOOL_WORK_IDLE]        = tool_work_idle,
             [TOOL_WORK_COPY]        = tool_work_copy,
             [TOOL_WORK_COPY_STREAM] = tool_work_copy,
-            [TOOL_WORK_HOST_POST]   = tool_work_host_post,
     };
     static tool_counters_t before;
 

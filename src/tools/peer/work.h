@@ -16,7 +16,6 @@ void tool_work_keys(void);
 void tool_work_first_touch(void);
 void tool_work_idle(void);
 void tool_work_copy(void);
-void tool_work_host_post(void);
 
 /* One verified get of `size` bytes, which sets up all that is made once. */
 void tool_rma_warm_up(size_t size);
