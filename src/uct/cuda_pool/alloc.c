@@ -119,10 +119,7 @@ void uct_cuda_pool_deallocate(uct_cuda_pool_allocation_t *allocation)
 {
     cuda_util_scope_t scope;
 
-    /* The memory outlives a reset of its context. */
-    if ((uct_cuda_pool_context_enter(allocation->context, &scope) ==
-         CUDA_SUCCESS) ||
-        (cuda_util_scope_enter(NULL, &scope) == CUDA_SUCCESS)) {
+    if (uct_cuda_pool_context_enter_any(allocation->context, &scope)) {
         if (allocation->pool == NULL) {
             uct_cuda_pool_log_result(UCS_LOG_LEVEL_WARN, "freeing VMM memory",
                                      cuda_util_vmm_free(&allocation->memory));

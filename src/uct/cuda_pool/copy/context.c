@@ -212,3 +212,14 @@ CUresult uct_cuda_pool_context_enter(const uct_cuda_pool_context_t *context,
                    (CUresult)cuda_util_scope_enter(context->handle, scope) :
                    result;
 }
+
+bool uct_cuda_pool_context_enter_any(const uct_cuda_pool_context_t *context,
+                                     cuda_util_scope_t *scope)
+{
+    if (!uct_cuda_pool_context_is_alive(context)) {
+        context = uct_cuda_pool_context_guess(UCS_SYS_DEVICE_ID_UNKNOWN);
+    }
+
+    return cuda_util_scope_enter(context ? context->handle : NULL, scope) ==
+           CUDA_SUCCESS;
+}

@@ -39,4 +39,11 @@ bool uct_cuda_pool_context_is_alive(const uct_cuda_pool_context_t *context);
 CUresult uct_cuda_pool_context_enter(const uct_cuda_pool_context_t *context,
                                      cuda_util_scope_t *scope);
 
+/*
+ * For freeing pool and VMM memory, which outlives a reset: enters the context,
+ * or failing that any other, or none. False once the driver has shut down.
+ */
+bool uct_cuda_pool_context_enter_any(const uct_cuda_pool_context_t *context,
+                                     cuda_util_scope_t *scope);
+
 #endif

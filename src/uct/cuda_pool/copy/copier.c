@@ -86,13 +86,13 @@ static CUresult host_copy(uct_cuda_pool_copier_t *copier,
 
     if (copier->host_context != context) {
         destroy_host_stream(copier);
-        result = UCT_CUDA_POOL_CALL(ERROR, cuStreamCreate, &copier->host_stream,
-                                    CU_STREAM_NON_BLOCKING);
-        if (result != CUDA_SUCCESS) {
-            return result;
+        if (UCT_CUDA_POOL_CALL(DIAG, cuStreamCreate, &copier->host_stream,
+                               CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+            copier->host_context = context;
+        } else {
+            /* On a full GPU, this is the only stream that can be had. */
+            copier->host_stream = CU_STREAM_LEGACY;
         }
-
-        copier->host_context = context;
     }
 
     result = is_to_host ? UCT_CUDA_POOL_CALL(ERROR, cuMemcpyDtoHAsync,

@@ -156,10 +156,7 @@ static void unmap(uct_cuda_pool_cache_t *cache,
     cuda_util_scope_t scope;
     bool is_entered;
 
-    /* Pool and VMM mappings outlive the context that made them. */
-    is_entered = (uct_cuda_pool_context_enter(segment->context, &scope) ==
-                  CUDA_SUCCESS) ||
-                 (cuda_util_scope_enter(NULL, &scope) == CUDA_SUCCESS);
+    is_entered = uct_cuda_pool_context_enter_any(segment->context, &scope);
     segment->kind->unmap(segment);
     if ((parent != NULL) && (--parent->segment_count == 0)) {
         parent->idle_since = uct_cuda_pool_now();

@@ -74,7 +74,7 @@ static void destroy_pool(uct_cuda_pool_parent_t *pool)
     uct_cuda_pool_log_result(UCS_LOG_LEVEL_WARN, "revoking a pool's access",
                              cuda_util_access_revoke(&pool->access));
     while (pool->references-- > 0) {
-        UCT_CUDA_POOL_CALL(WARN, cuMemPoolDestroy, pool->access.pool);
+        UCT_CUDA_POOL_CALL(DIAG, cuMemPoolDestroy, pool->access.pool);
     }
     pthread_mutex_unlock(&driver_lock);
 }
@@ -181,10 +181,11 @@ static CUresult pool_reach(uct_cuda_pool_segment_t *segment,
     return cuda_util_access_grant(&segment->parent->access, context->device);
 }
 
+/* With no context left in the process this fails, and exit frees it. */
 static void pool_unmap(uct_cuda_pool_segment_t *segment)
 {
     pthread_mutex_lock(&driver_lock);
-    UCT_CUDA_POOL_CALL(WARN, cuMemFree, segment->address);
+    UCT_CUDA_POOL_CALL(DIAG, cuMemFree, segment->address);
     pthread_mutex_unlock(&driver_lock);
 }
 
