@@ -20,6 +20,7 @@ typedef struct {
     uct_cuda_pool_queue_t *only_queue;
     /* Operations from before a fence are in flight; other lanes must wait. */
     bool is_fenced;
+    bool is_resuming;
     ucs_list_link_t deferred;
 
     ucs_status_t peer_failure; /* fails everything from then on */

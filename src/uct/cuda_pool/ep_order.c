@@ -183,7 +183,7 @@ ucs_status_t uct_cuda_pool_ep_fence(uct_ep_h tl_ep, unsigned flags)
     uct_cuda_pool_ep_t *ep           = uct_cuda_pool_ep(tl_ep);
     const uct_cuda_pool_op_t nothing = {0};
 
-    if (!ucs_list_is_empty(&ep->deferred)) {
+    if (!ucs_list_is_empty(&ep->deferred) || ep->is_resuming) {
         return defer(ep, STEP_FENCE, &nothing);
     }
 
@@ -230,17 +230,20 @@ void uct_cuda_pool_ep_resume(uct_cuda_pool_ep_t *ep)
 
     /* A failed step's completion may post more, or destroy the endpoint. */
     uct_cuda_pool_claim_open(&hold, NULL, &ep->account);
+    ep->is_resuming = true;
     while (!is_at_fence && !ucs_list_is_empty(&ep->deferred)) {
-        step        = ucs_list_extract_head(&ep->deferred, step_t, link);
-        is_at_fence = (step->type == STEP_FENCE);
-        if (!is_at_fence) {
+        step = ucs_list_extract_head(&ep->deferred, step_t, link);
+        if (step->type == STEP_FENCE) {
+            is_at_fence = (ep->account.claims > 1);
+        } else {
             take_step(ep, step);
         }
 
         free_step(step);
     }
 
-    ep->is_fenced = is_at_fence;
+    ep->is_resuming = false;
+    ep->is_fenced   = is_at_fence;
     uct_cuda_pool_iface_launch(ep->iface);
     uct_cuda_pool_claim_close(&hold);
 }

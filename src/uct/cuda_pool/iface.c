@@ -241,6 +241,12 @@ static void iface_close(uct_iface_h tl_iface)
     uct_cuda_pool_iface_t *iface = uct_cuda_pool_iface(tl_iface);
 
     if (!uct_cuda_pool_self.is_forked) {
+        while (!ucs_list_is_empty(&iface->eps)) {
+            uct_cuda_pool_ep_destroy(
+                    &ucs_list_head(&iface->eps, uct_cuda_pool_ep_t, link)
+                             ->super);
+        }
+
         uct_cuda_pool_copier_cleanup(&iface->copier);
         uct_cuda_pool_relay_cleanup(&iface->relay);
     }
