@@ -196,7 +196,8 @@ static ucs_status_t mkey_pack(uct_md_h md, uct_mem_h memh, void *address,
                               const uct_abi_pack_params_t *params, void *buffer)
 {
     uct_cuda_pool_region_t *region = uct_cuda_pool_memh_region(memh);
-    bool is_whole                  = (address == NULL) && (region != NULL);
+    /* Older ucx_perftest passes no length. */
+    bool is_whole = ((address == NULL) || (length == 0)) && (region != NULL);
     uct_cuda_pool_key_t key;
 
     cuda_util_workaround_apply();
@@ -229,7 +230,8 @@ static ucs_status_t rkey_unpack(const void *buffer, ucs_sys_device_t local,
 static ucs_status_t rkey_release(uct_component_h component, uct_rkey_t rkey,
                                  void *handle)
 {
-    if (!uct_cuda_pool_self.is_forked) {
+    /* ucx_perftest releases a zeroed key after a failed unpack. */
+    if ((rkey != 0) && !uct_cuda_pool_self.is_forked) {
         uct_cuda_pool_guard_release(&((uct_cuda_pool_rkey_t *)rkey)->guard);
     }
 
