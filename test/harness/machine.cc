@@ -80,6 +80,7 @@ Env need_gpus(int count)
 {
     int present = 0;
 
+    need_ucx(19);
     if (simulated()) {
         return {CUDA_SIM_ENV_DEVICES "=" + std::to_string(count)};
     }

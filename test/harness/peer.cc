@@ -93,6 +93,11 @@ std::ostream &operator<<(std::ostream &stream, Level level)
     return stream << names[static_cast<int>(level)];
 }
 
+Level strictest_level()
+{
+    return (ucx_minor() > 18) ? Level::UCP_PEER_MODE : Level::UCP;
+}
+
 Node &add_node(Node *node)
 {
     nodes().push_back(node);

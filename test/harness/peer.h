@@ -20,6 +20,9 @@ enum class Level {
 
 std::ostream &operator<<(std::ostream &stream, Level level);
 
+/* The PEER mode, except on UCX 1.18, which emulates every get in that mode. */
+Level strictest_level();
+
 /* Inside a peer. Its UCP nodes are progressed between closures. */
 Node &open_node(Level level);
 Node &add_node(Node *node);

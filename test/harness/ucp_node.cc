@@ -6,8 +6,9 @@
 
 namespace {
 
-constexpr ucp_tag_t TAG       = 1;
-constexpr unsigned MESSAGE_ID = 1;
+constexpr unsigned OLDEST_MINOR = 18;
+constexpr ucp_tag_t TAG         = 1;
+constexpr unsigned MESSAGE_ID   = 1;
 
 void on_sent(void *request, ucs_status_t status, void *outstanding)
 {
@@ -91,7 +92,7 @@ UcpNode::UcpNode(ucp_err_handling_mode_t error_mode, const UcpNode *sibling)
                       UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
     params.mt_workers_shared = 1;
     if (sibling == nullptr) {
-        CHECK_OK(ucp_init(&params, nullptr, &context));
+        CHECK_OK(ucp_init_version(1, OLDEST_MINOR, &params, nullptr, &context));
     } else {
         context = sibling->context;
     }

@@ -234,7 +234,7 @@ TEST(TransferCompletion, EventDescriptorWakesOnCompletion)
 
 TEST(TransferCompletion, WakesASleepingWorker)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(strictest_level());
     Memory local = pair.initiator.create(Kind::PLAIN, 8 * MiB);
 
     for_each(COMMON_KINDS, [&](Kind kind) {

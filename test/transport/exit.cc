@@ -63,7 +63,7 @@ TEST(Exit, AfterCleanup)
 
 TEST(Exit, WithoutUcpCleanup)
 {
-    BusyPair(Level::UCP_PEER_MODE).expect_clean_exit([] {});
+    BusyPair(strictest_level()).expect_clean_exit([] {});
 }
 
 TEST(Exit, AfterAContextReset)

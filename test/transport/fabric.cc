@@ -52,7 +52,7 @@ bool reaches(Peer &from, Peer &to)
 
 TEST(Fabric, MovesPoolsAndVmm)
 {
-    Pair pair(Level::UCP_PEER_MODE, need_imex());
+    Pair pair(strictest_level(), need_imex());
 
     expect_fabric_transfers(pair);
     for_each(FABRIC, [&](Kind kind) {

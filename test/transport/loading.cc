@@ -124,7 +124,7 @@ TEST(TransferLoading, StandsAsideForAnUnknownUcx)
 
 TEST(TransferLoading, IsChosenByDefault)
 {
-    Pair pair(Level::UCP_PEER_MODE, {"UCX_TLS"});
+    Pair pair(strictest_level(), {"UCX_TLS"});
 
     for_each(IMPORTABLE, [&](Kind kind) {
         pair.expect_put_and_get(kind, 5 * MiB, DIRECT);

@@ -184,7 +184,6 @@ TEST(PeerAccess, FallsBackBetweenGpusThatCannotBePeers)
     Pair pair(Level::UCP, need_gpus(3) + Env{CUDA_SIM_ENV_PEERS "=0-1"});
     Memory local = pair.initiator.create(Kind::PLAIN, MiB, 0);
 
-    need_ucx(19);
     for_each(IMPORTABLE, [&](Kind kind) {
         pair.expect_put_and_get(local, pair.owner.create(kind, MiB, 2),
                                 ELSEWHERE);

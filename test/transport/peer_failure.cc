@@ -68,6 +68,7 @@ TEST(PeerFailure, CheckFindsADeadPeer)
 
 TEST(PeerFailure, RelayedCopiesInFlightFailWhenTheOwnerDies)
 {
+    need_ucx(19);
     Pair pair(Level::UCP_PEER_MODE);
     Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 4 * MiB);
     Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);

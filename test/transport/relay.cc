@@ -49,7 +49,7 @@ void expect_path_on_a_full_gpu(const Env &env, const char *path)
 
 TEST(TransferRelay, CopiesOnceToAnExportableBuffer)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(strictest_level());
 
     EXPECT_EQ(pair.flush(), UCS_OK);
     pair.owner.fall_asleep();
@@ -67,7 +67,7 @@ TEST(TransferRelay, CopiesOnceToAnExportableBuffer)
 
 TEST(TransferRelay, BouncesBetweenUnexportableBuffers)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(strictest_level());
 
     for_each(UNEXPORTABLE, [&](Kind kind) {
         Memory local  = pair.initiator.create(kind, 6 * MiB);
@@ -78,6 +78,12 @@ TEST(TransferRelay, BouncesBetweenUnexportableBuffers)
         pair.expect_put_and_get(local.slice(1, 8), remote.slice(2, 8),
                                 "relay_host");
     });
+}
+
+TEST(TransferRelay, SendsMessagesInPeerMode)
+{
+    Pair pair(Level::UCP_PEER_MODE);
+
     pair.expect_message(Api::TAG,
                         pair.owner.allocate(Kind::DEFAULT_POOL, 16 * MiB),
                         pair.initiator.allocate(Kind::DEFAULT_POOL, 16 * MiB),

@@ -90,14 +90,14 @@ TEST(Thread, ShareOneWorker)
 TEST(Thread, HaveAWorkerEach)
 {
     expect_concurrent(Level::UCP, []() -> Node * {
-        return new UcpNode(UCP_ERR_HANDLING_MODE_PEER, &ucp());
+        return new UcpNode(UCP_ERR_HANDLING_MODE_NONE, &ucp());
     });
 }
 
 TEST(Thread, HaveAUcpContextEach)
 {
     expect_concurrent(Level::UCP, []() -> Node * {
-        return new UcpNode(UCP_ERR_HANDLING_MODE_PEER);
+        return new UcpNode(UCP_ERR_HANDLING_MODE_NONE);
     });
 }
 

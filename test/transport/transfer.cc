@@ -97,7 +97,7 @@ TEST(Transfer, PutsAndGetsThroughUcp)
 
 TEST(Transfer, NeedsNoProgressFromTheTarget)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(strictest_level());
 
     /* UCP's own wire-up does need the target. */
     EXPECT_EQ(pair.flush(), UCS_OK);
@@ -148,7 +148,7 @@ TEST(Transfer, MovesAnyAlignmentAndLength)
 
 TEST(Transfer, BatchesScatteredBlocks)
 {
-    Pair pair(Level::UCP_PEER_MODE, {ALWAYS_KERNEL});
+    Pair pair(strictest_level(), {ALWAYS_KERNEL});
     Memory local = pair.initiator.create(Kind::PLAIN, BLOCK_COUNT * BLOCK_SIZE);
 
     for_each(IMPORTABLE, [&](Kind kind) {

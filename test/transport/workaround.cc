@@ -157,7 +157,6 @@ TEST(Workaround, OffWorksInACreatedContextAndRestoresTheThread)
 
 TEST(Workaround, OffServesTwoGpusFromAThreadWithoutAContext)
 {
-    need_ucx(19);
     Pair pair(Level::UCP, need_gpus(2) + Env{OFF});
 
     for_each(COMMON_KINDS, [&](Kind kind) {
