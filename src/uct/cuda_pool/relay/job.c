@@ -4,6 +4,8 @@
 
 #include <cuda_pool/share/survey.h>
 
+#include <ucs/sys/math.h>
+
 static void on_copied(uct_completion_t *comp)
 {
 }
@@ -13,9 +15,44 @@ static bool is_get(const uct_cuda_pool_job_t *job)
     return job->request.header.flags & UCT_CUDA_POOL_COPY_GET;
 }
 
-/* UCS_ERR_UNREACHABLE asks the initiator to try again through other memory. */
-static ucs_status_t import_partner(uct_cuda_pool_job_t *job)
+/* What has been vouched for in the key's registration: maybe an empty range. */
+static uct_cuda_pool_ticket_t *find_voucher(uct_cuda_pool_vouchers_t *vouchers,
+                                            const uct_cuda_pool_key_t *key)
 {
+    size_t slot =
+            key->ticket.registration % ucs_static_array_size(vouchers->slots);
+    uct_cuda_pool_ticket_t *voucher = &vouchers->slots[slot].ticket;
+
+    if ((vouchers->slots[slot].owner != key->owner) || (voucher->length == 0) ||
+        (voucher->registration != key->ticket.registration) ||
+        (memcmp(voucher->secret, key->ticket.secret, sizeof(voucher->secret)) !=
+         0)) {
+        vouchers->slots[slot].owner = key->owner;
+        *voucher                    = key->ticket;
+        voucher->length             = 0;
+    }
+
+    return voucher;
+}
+
+/* A registration is one range, so it holds what lies between two of its keys.
+ */
+static void extend_voucher(uct_cuda_pool_ticket_t *voucher,
+                           const uct_cuda_pool_ticket_t *ticket)
+{
+    uint64_t end = ucs_max(voucher->address + voucher->length,
+                           ticket->address + ticket->length);
+
+    voucher->address = ucs_min(voucher->address, ticket->address);
+    voucher->length  = end - voucher->address;
+}
+
+/* UCS_ERR_UNREACHABLE asks the initiator to try again through other memory. */
+static ucs_status_t import_partner(uct_cuda_pool_job_t *job,
+                                   uct_cuda_pool_vouchers_t *vouchers)
+{
+    const uct_cuda_pool_ticket_t *ticket = &job->request.key->ticket;
+    uct_cuda_pool_ticket_t *voucher = find_voucher(vouchers, job->request.key);
     const uct_cuda_pool_move_t *move;
     uct_cuda_pool_cause_t cause;
 
@@ -27,6 +64,8 @@ static ucs_status_t import_partner(uct_cuda_pool_job_t *job)
         return UCS_ERR_UNREACHABLE;
     }
 
+    job->partner->needs_check = !uct_cuda_pool_range_holds(
+            voucher->address, voucher->length, ticket->address, ticket->length);
     ucs_carray_for_each(move, job->request.moves, job->request.header.count)
     {
         if (!uct_cuda_pool_view_is_ready(job->partner, job->view,
@@ -39,10 +78,15 @@ static ucs_status_t import_partner(uct_cuda_pool_job_t *job)
         }
     }
 
+    if (!job->partner->needs_check) {
+        extend_voucher(voucher, ticket);
+    }
+
     return UCS_OK;
 }
 
-static ucs_status_t prepare(uct_cuda_pool_job_t *job)
+static ucs_status_t prepare(uct_cuda_pool_job_t *job,
+                            uct_cuda_pool_vouchers_t *vouchers)
 {
     const uct_cuda_pool_header_t *header = &job->request.header;
     uct_cuda_pool_region_t *region =
@@ -60,11 +104,13 @@ static ucs_status_t prepare(uct_cuda_pool_job_t *job)
         return UCS_ERR_INVALID_ADDR;
     }
 
-    return (header->flags & UCT_CUDA_POOL_COPY_INLINE) ? UCS_OK :
-                                                         import_partner(job);
+    return (header->flags & UCT_CUDA_POOL_COPY_INLINE) ?
+                   UCS_OK :
+                   import_partner(job, vouchers);
 }
 
-void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job)
+void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job,
+                               uct_cuda_pool_vouchers_t *vouchers)
 {
     job->partner = NULL;
     job->region  = NULL;
@@ -72,7 +118,7 @@ void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job)
               .header  = {.type     = UCT_CUDA_POOL_MSG_COPIED,
                           .sequence = job->request.header.sequence},
               .payload = job->request.payload};
-    job->comp = (uct_completion_t){on_copied, 1, prepare(job)};
+    job->comp = (uct_completion_t){on_copied, 1, prepare(job, vouchers)};
 }
 
 /* A get has no payload, so its reply's takes that place in the packet. */

@@ -8,6 +8,18 @@
 #include <cuda_pool/copy/copier.h>
 #include <cuda_pool/share/direct.h>
 
+/*
+ * The keys of one initiator that their owners have vouched for. A cache hit
+ * checks no secret, so a made-up key could otherwise have us copy any memory
+ * that we have mapped.
+ */
+typedef struct {
+    struct {
+        uint64_t owner;
+        uct_cuda_pool_ticket_t ticket;
+    } slots[256];
+} uct_cuda_pool_vouchers_t;
+
 typedef struct {
     uct_cuda_pool_message_t request;
     uct_cuda_pool_message_t reply;
@@ -23,7 +35,8 @@ typedef struct {
  * Imports the initiator's buffer. That can take until the timeout, so no
  * registration is held meanwhile.
  */
-void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job);
+void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job,
+                               uct_cuda_pool_vouchers_t *vouchers);
 
 /* Checks the registration and the buffer ids, and starts the copies. */
 void uct_cuda_pool_job_start(uct_cuda_pool_job_t *job,

@@ -28,6 +28,7 @@ typedef struct {
     int fd;
     uct_cuda_pool_copier_t copier;
     uct_cuda_pool_account_t account;
+    uct_cuda_pool_vouchers_t vouchers;
     uct_cuda_pool_job_t jobs[JOBS_PER_ROUND];
 } connection_t;
 
@@ -92,7 +93,7 @@ static bool serve_round(connection_t *connection)
 
     ucs_carray_for_each(job, connection->jobs, count)
     {
-        uct_cuda_pool_job_prepare(job);
+        uct_cuda_pool_job_prepare(job, &connection->vouchers);
     }
 
     /* An initiator that has given up may be using its buffers again. */
@@ -160,6 +161,7 @@ static bool start(int fd)
 
     connection->fd      = fd;
     connection->account = (uct_cuda_pool_account_t){0};
+    memset(&connection->vouchers, 0, sizeof(connection->vouchers));
     if (uct_cuda_pool_thread_start(&connection->thread, "cuda_pool_relay",
                                    serve, connection) != UCS_OK) {
         free(connection);

@@ -165,6 +165,7 @@ static ucs_status_t order_from_agent(uct_cuda_pool_import_t *import,
     if (status == UCS_OK) {
         rkey->peer->epoch = ucs_max(rkey->peer->epoch, reply.header.argument);
         rkey->epoch       = rkey->peer->epoch;
+        rkey->needs_check = false;
     }
 
     for (uint32_t i = 0; (status == UCS_OK) && (i < order->count); ++i) {
@@ -242,7 +243,8 @@ static ucs_status_t map_segments(uct_cuda_pool_import_t *import,
 
     /* A cache hit must not revive a key that has been invalidated. */
     if ((status == UCS_OK) &&
-        (import->rkey->epoch < import->rkey->peer->epoch)) {
+        (import->rkey->needs_check ||
+         (import->rkey->epoch < import->rkey->peer->epoch))) {
         status = order_from_agent(import, &order, 0);
     }
 

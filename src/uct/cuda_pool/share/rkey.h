@@ -37,8 +37,9 @@ typedef struct {
 
     /* Under the peer's lock. */
     ucs_list_link_t link;
-    bool is_bound;  /* its fingerprint matched, and it is in the cache's keys */
-    uint64_t epoch; /* in which its registration was last known to be live */
+    bool is_bound; /* its fingerprint matched, and it is in the cache's keys */
+    bool needs_check; /* with its owner, even on a cache hit */
+    uint64_t epoch;   /* in which its registration was last known to be live */
 
     uct_cuda_pool_key_t key;
 } uct_cuda_pool_rkey_t;
