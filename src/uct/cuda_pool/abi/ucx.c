@@ -8,7 +8,12 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 /* Not UCX's log: its interface is one of the things we could not vouch for. */
 #define REPORT(_format, ...) \
@@ -140,3 +145,15 @@ ucs_config_parser_t uct_cuda_pool_ucx_parser(uct_cuda_pool_parser_t type,
             .doc     = config_function("doc", "nop"),
             .arg     = syntax ? syntax : arg};
 }
+
+#ifdef __SANITIZE_ADDRESS__
+/* UCS's inline containers call this, but only an ASan build of UCX has it. */
+void ucs_debug_asan_validate_address(const char *ptr_name, void *address,
+                                     size_t size)
+{
+    if (__asan_region_is_poisoned(address, size) != NULL) {
+        fprintf(stderr, "cuda_pool: %s at %p is poisoned\n", ptr_name, address);
+        abort();
+    }
+}
+#endif
