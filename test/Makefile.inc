@@ -9,7 +9,6 @@ EXTRA_DIST += \
 
 LOG_COMPILER = $(srcdir)/test/run
 
-.PHONY: test-programs fuzz
 test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 if HAVE_CUDA
@@ -83,10 +82,8 @@ libucp_future_so_LINK     = $(AM_V_CCLD)$(CC) $(CFLAGS) $(LDFLAGS) -shared \
                             $(UCX_LDFLAGS) -Wl,--no-as-needed -o $@
 libucp_future_so_LDADD    = -lucp
 else
-check-local: missing-googletest
-.PHONY: missing-googletest
-missing-googletest:
-	@echo "make check needs googletest; install it and configure again" >&2; exit 1
+require_gtest = \
+    echo "make check needs googletest; install it and configure again" >&2; exit 1
 endif
 
 check_PROGRAMS        += cuda_pool_abi
@@ -94,6 +91,7 @@ cuda_pool_abi_SOURCES  = test/abi/declarations.c
 cuda_pool_abi_CFLAGS   = $(AM_CFLAGS) -g -fno-eliminate-unused-debug-types
 
 check-local: cuda_pool_abi
+	@$(require_gtest)
 	$(srcdir)/test/abi/check . $(UCX_PREFIX) || test $$? = 77
 
 FUZZ_CC      = clang

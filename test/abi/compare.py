@@ -20,6 +20,7 @@ STRUCTS = [
     ("uct_abi_reachable_params_t", "uct_iface_is_reachable_params_t", True),
     ("uct_abi_connected_params_t", "uct_ep_is_connected_params_t", True),
     ("uct_abi_perf_head_t", "uct_perf_attr_t", True),
+    ("uct_abi_memory_info_t", "ucs_memory_info_t", False),
     # Public, but the module is built against one version's headers.
     ("uct_iface_ops_t", "uct_iface_ops_t", False),
     ("ucs_class_t", "ucs_class_t", False),
@@ -35,6 +36,7 @@ SINCE = {
     "UCT_MD_FLAG_MEMTYPE_COPY": 19,
     "UCT_PERF_ATTR_FIELD_PATH_BANDWIDTH": 19,
     "mem_elem_pack": 21,
+    "mem_flags": 22,
     "mem_elem_release": 23,
 }
 
@@ -164,7 +166,9 @@ class Comparison:
     def check_imports(self):
         for name, (_, _, parameters) in self.imports.items():
             # One with no parameters is only passed on, never called.
-            if name.startswith("uct_") and parameters:
+            if name == "ucs_memtype_cache_update" and not self.exists("mem_flags"):
+                parameters = parameters[:-1]
+            if parameters:
                 actual = gdb.parse_and_eval(f"&{name}").type
                 self.expect(f"{name}()", parameters, signature(actual))
 
@@ -185,15 +189,20 @@ class Comparison:
 def main():
     libuct = os.environ["CUDA_POOL_ABI_LIBUCT"]
     folder, name = os.path.split(libuct)
-    libucp = os.path.join(folder, name.replace("libuct", "libucp"))
-    comparison = Comparison(minor_version(libucp))
 
+    def sibling(library):
+        return os.path.join(folder, name.replace("libuct", library))
+
+    comparison = Comparison(minor_version(sibling("libucp")))
     gdb.execute(f"file {quote(libuct)}")
     if gdb.lookup_global_symbol("uct_md_open") is None:
         print(f"skipped: {libuct} has no DWARF")
         return 77
+
     # Some flags are used, and so described, only by UCP.
-    gdb.execute(f"add-symbol-file {quote(libucp)} -o 0x10000000", to_string=True)
+    for index, library in enumerate(["libucp", "libucs", "libucm"], start=1):
+        command = f"add-symbol-file {quote(sibling(library))} -o {index << 28}"
+        gdb.execute(command, to_string=True)
     return comparison.run()
 
 

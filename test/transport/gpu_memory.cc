@@ -180,22 +180,25 @@ TEST(GpuMemory, ReturnsFromADestroyedPool)
     }));
 }
 
-TEST(GpuMemory, IdleProcessTakesLittle)
+TEST(GpuMemory, IdleProcessGainsLittle)
 {
-    Peer peer(Level::NONE);
+    auto measure = [](const Env &env) {
+        Peer peer(Level::NONE, env + Env{"UCX_TLS"});
 
-    peer.call([] {
-        use_device(0);
-        allocate(Kind::PLAIN, KiB);
-    });
-    size_t gpu   = gpu_memory_used(peer);
-    Usage before = usage_of(peer);
+        peer.call([] { use_device(0); });
+        Memory memory = peer.allocate(Kind::PLAIN, KiB);
+        size_t gpu    = gpu_memory_used(peer);
 
-    peer.call([] { open_node(Level::UCT); });
-    peer.create(Kind::PLAIN, KiB);
-    EXPECT_LE(gpu_memory_used(peer), gpu + 4 * MiB);
+        peer.call([] { open_node(Level::UCP); });
+        peer.map(memory);
+        return std::pair{gpu_memory_used(peer) - gpu, usage_of(peer).resident};
+    };
+    auto [stock_gpu, stock_host] = measure(without_module());
+    auto [gpu, host]             = measure({});
+
+    EXPECT_LE(gpu, stock_gpu + (4 * MiB));
     if (!sanitized()) {
-        EXPECT_LE(usage_of(peer).resident, before.resident + 8 * MiB);
+        EXPECT_LE(host, stock_host + (8 * MiB));
     }
 }
 

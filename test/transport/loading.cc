@@ -82,8 +82,14 @@ void expect_perftest(const std::string &test, const std::string &kind)
 
     CHECK(within(20, [&] { return is_listening(port); }));
     Tool client(path, arguments + " 127.0.0.1", env);
+    int status = server.wait_for_exit(30);
+    if (simulated() && (server.output().find("cudaGetDeviceCount() failed") !=
+                        std::string::npos)) {
+        client.kill();
+        skip("this ucx_perftest has the real CUDA runtime linked in");
+    }
+    EXPECT_EQ(status, 0);
     client.expect_prints("Final:");
-    EXPECT_EQ(server.wait_for_exit(30), 0);
     EXPECT_NE(
             (client.output() + server.output()).find("bytes." + kind + ".copy"),
             std::string::npos);
