@@ -7,7 +7,6 @@
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/log.h>
 
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -17,7 +16,10 @@
 /* Requests that are waiting together share their kernel launches. */
 #define JOBS_PER_ROUND 64
 
-/* Waking up costs more than a small copy, so poll this long before sleeping. */
+/*
+ * Waking up costs more than a small copy, so poll this long before sleeping.
+ * Never yield: under mpirun we share a core with a thread that only spins.
+ */
 #define REQUEST_SPIN 100e-6
 #define COPY_SPIN    1e-3
 #define NAP_US       50
@@ -58,7 +60,6 @@ static unsigned gather(connection_t *connection)
                     connection,
                     (uct_cuda_pool_now() < spin_end) ? 0 : UCT_CUDA_POOL_NEVER,
                     connection->jobs)) == UCS_ERR_TIMED_OUT) {
-        sched_yield();
     }
 
     while ((status == UCS_OK) && (++count < JOBS_PER_ROUND)) {
@@ -73,13 +74,8 @@ static void await_copies(connection_t *connection)
     double spin_end = uct_cuda_pool_now() + COPY_SPIN;
 
     while (connection->copier.busy_batches > 0) {
-        if (uct_cuda_pool_copier_progress(&connection->copier) > 0) {
-            continue;
-        }
-
-        if (uct_cuda_pool_now() < spin_end) {
-            sched_yield();
-        } else {
+        if ((uct_cuda_pool_copier_progress(&connection->copier) == 0) &&
+            (uct_cuda_pool_now() > spin_end)) {
             usleep(NAP_US);
         }
     }

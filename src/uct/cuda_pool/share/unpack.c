@@ -153,20 +153,28 @@ static bool accepts(uct_cuda_pool_rkey_t *rkey, ucs_sys_device_t local_device)
 
     if (!(key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE)) {
         uct_cuda_pool_fallback(key->cause, NULL);
-        return uct_cuda_pool_config.relay &&
-               (key->ticket.length >= uct_cuda_pool_config.relay_min_size);
+        return true;
     }
 
     return !is_hidden || (context == NULL) || probe(rkey, context);
 }
 
+static bool is_worth_relaying(const uct_cuda_pool_key_t *key)
+{
+    return (key->flags & UCT_CUDA_POOL_KEY_RELAYABLE) &&
+           ((key->owner == uct_cuda_pool_self.id) ||
+            (uct_cuda_pool_config.relay &&
+             (key->ticket.length >= uct_cuda_pool_config.relay_min_size)));
+}
+
+/* From the bytes alone, since every small message of the default pool gets
+ * here. */
 static bool offers_a_path(const void *buffer, uct_cuda_pool_key_t *key)
 {
     switch (uct_cuda_pool_key_parse(buffer, sizeof(*key), key)) {
     case UCT_CUDA_POOL_PARSE_OK:
-        return (key->flags &
-                (UCT_CUDA_POOL_KEY_IMPORTABLE | UCT_CUDA_POOL_KEY_RELAYABLE)) ||
-               refuse(key->cause, NULL);
+        return (key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE) ||
+               is_worth_relaying(key) || refuse(key->cause, NULL);
     case UCT_CUDA_POOL_PARSE_UNKNOWN_VERSION:
         return refuse(UCT_CUDA_POOL_CAUSE_VERSION, NULL);
     default:
