@@ -9,6 +9,7 @@
 #include "work.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,6 +73,30 @@ void tool_peer_broadcast(unsigned root, void *data, size_t length)
     free(copy);
 }
 
+/*
+ * Puts ours and stock on the same cores, whose distance small messages feel.
+ * Threads that have been started by now stay free to move.
+ */
+static void pin_main_thread(void)
+{
+    unsigned skipped = 0;
+    cpu_set_t cpus;
+
+    if ((sched_getaffinity(0, sizeof(cpus), &cpus) != 0) ||
+        ((unsigned)CPU_COUNT(&cpus) < 4 * tool_peer.processes)) {
+        return;
+    }
+
+    /* Every other CPU: neighbours may be one core. */
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET(cpu, &cpus) && (skipped++ != 2 * (tool_peer.rank + 1))) {
+            CPU_CLR(cpu, &cpus);
+        }
+    }
+
+    (void)sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
 static void start(void)
 {
     const tool_setup_t *setup = &tool_peer.board->setup;
@@ -87,6 +112,7 @@ static void start(void)
     }
 
     tool_link_exchange_addresses();
+    pin_main_thread();
 }
 
 static void stop(void)
