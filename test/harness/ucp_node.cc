@@ -113,6 +113,9 @@ UcpNode::UcpNode(ucp_err_handling_mode_t error_mode, const UcpNode *sibling)
 UcpNode::~UcpNode()
 {
     ucp_worker_destroy(worker);
+    for (ucp_mem_h registration : m_registrations) {
+        ucp_mem_unmap(context, registration);
+    }
     if (m_owns_context) {
         ucp_cleanup(context);
     }
@@ -157,6 +160,14 @@ void UcpNode::disconnect(Endpoint endpoint)
     wait();
 }
 
+void *UcpNode::keep(ucp_mem_h registration)
+{
+    std::lock_guard<std::mutex> guard(m_lock);
+
+    m_registrations.insert(registration);
+    return registration;
+}
+
 Memory UcpNode::map(Memory memory)
 {
     ucp_mem_map_params_t params = {};
@@ -167,7 +178,7 @@ Memory UcpNode::map(Memory memory)
     params.address = memory.pointer();
     params.length  = memory.size;
     CHECK_OK(ucp_mem_map(context, &params, &registration));
-    memory.registration = registration;
+    memory.registration = keep(registration);
     return memory;
 }
 
@@ -188,13 +199,18 @@ Memory UcpNode::map_new(Kind kind, size_t size)
     attr.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
     CHECK_OK(ucp_mem_query(registration, &attr));
     return {kind, reinterpret_cast<CUdeviceptr>(attr.address), size, 0,
-            registration};
+            keep(registration)};
 }
 
 void UcpNode::unmap(const Memory &memory)
 {
-    CHECK_OK(ucp_mem_unmap(context,
-                           static_cast<ucp_mem_h>(memory.registration)));
+    auto *registration = static_cast<ucp_mem_h>(memory.registration);
+
+    {
+        std::lock_guard<std::mutex> guard(m_lock);
+        m_registrations.erase(registration);
+    }
+    CHECK_OK(ucp_mem_unmap(context, registration));
 }
 
 Blob UcpNode::pack(const Memory &memory)

@@ -5,6 +5,8 @@
 
 #include "node.h"
 
+#include <mutex>
+#include <set>
 #include <ucp/api/ucp.h>
 
 /* UCP's two-sided interfaces. */
@@ -53,6 +55,10 @@ private:
                                    size_t length,
                                    const ucp_am_recv_param_t *param);
 
+    void *keep(ucp_mem_h registration);
+
+    std::mutex m_lock;
+    std::set<ucp_mem_h> m_registrations; /* unmapped with the node */
     ucp_err_handling_mode_t m_error_mode;
     bool m_owns_context;
     Memory m_message_buffer = {};
