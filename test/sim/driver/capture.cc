@@ -107,9 +107,9 @@ SIM_API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 
 SIM_API cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_stream(handle, &stream));
     SIM_REQUIRE(stream != stream->context->null_stream,
                 STREAM_CAPTURE_UNSUPPORTED);
@@ -121,9 +121,9 @@ SIM_API cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
 
 SIM_API cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE(status != nullptr, INVALID_VALUE);
     SIM_TRY(find_stream(handle, &stream));
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -138,9 +138,9 @@ SIM_API cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
 
 SIM_API cuStreamEndCapture(CUstream handle, CUgraph *graph)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE(graph != nullptr, INVALID_VALUE);
     SIM_TRY(find_stream(handle, &stream));
     SIM_REQUIRE(stream->capture, ILLEGAL_STATE);
@@ -170,9 +170,9 @@ SIM_API cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph,
 
 SIM_API cuGraphLaunch(CUgraphExec instance, CUstream handle)
 {
+    SIM_ENTER(IN_CONTEXT);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(IN_CONTEXT);
     const std::vector<Work> *all = find_graph(instance);
 
     SIM_REQUIRE(all != nullptr, INVALID_VALUE);

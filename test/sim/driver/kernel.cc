@@ -164,12 +164,12 @@ SIM_API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
                        unsigned block_z, unsigned shared_size, CUstream handle,
                        void **parameters, void **extra)
 {
+    SIM_ENTER(IN_CONTEXT);
     std::shared_ptr<Stream> stream;
     Arguments arguments;
     Module *module;
     Work work;
 
-    SIM_ENTER(IN_CONTEXT);
     SIM_TRY(find_module(function, &module));
     SIM_TRY(find_stream(handle, &stream));
     SIM_REQUIRE(module->context == stream->context, INVALID_HANDLE);

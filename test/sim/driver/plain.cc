@@ -169,9 +169,9 @@ void sim::release_context_memory(Mapping &mapping)
 
 SIM_HOOKABLE(cuMemAlloc_v2, CUdeviceptr *address, size_t size)
 {
+    SIM_ENTER(IN_CONTEXT | UNSAFE);
     std::shared_ptr<PlainBlock> block;
 
-    SIM_ENTER(IN_CONTEXT | UNSAFE);
     SIM_REQUIRE((address != nullptr) && (size > 0), INVALID_VALUE);
     SIM_REQUIRE(size <= driver().machine.memory, OUT_OF_MEMORY);
 

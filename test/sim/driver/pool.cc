@@ -170,9 +170,9 @@ SIM_API cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties)
 
 SIM_API cuMemPoolDestroy(CUmemoryPool handle)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     if (pool->exports_running > 0) {
         die("cuMemPoolDestroy raced an export from the same pool");
@@ -218,9 +218,9 @@ SIM_API cuDeviceGetMemPool(CUmemoryPool *handle, CUdevice device)
 
 SIM_API cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(!pool->imported && (pool->device == device), INVALID_VALUE);
     driver().devices[device].current_pool = pool->slot;
@@ -229,9 +229,9 @@ SIM_API cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
 
 SIM_API cuMemPoolTrimTo(CUmemoryPool handle, size_t keep)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(!pool->imported, INVALID_VALUE);
     pool_trim(*pool, keep);
@@ -241,9 +241,9 @@ SIM_API cuMemPoolTrimTo(CUmemoryPool handle, size_t keep)
 SIM_API cuMemPoolGetAttribute(CUmemoryPool handle,
                               CUmemPool_attribute attribute, void *value)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(value != nullptr, INVALID_VALUE);
     if (is_reuse_policy(attribute)) {
@@ -267,9 +267,9 @@ SIM_API cuMemPoolGetAttribute(CUmemoryPool handle,
 SIM_API cuMemPoolSetAttribute(CUmemoryPool handle,
                               CUmemPool_attribute attribute, void *value)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(value != nullptr, INVALID_VALUE);
     if (is_reuse_policy(attribute)) {
@@ -290,9 +290,9 @@ SIM_API cuMemPoolSetAttribute(CUmemoryPool handle,
 SIM_API cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool handle,
                            CUmemLocation *location)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(flags != nullptr, INVALID_VALUE);
     SIM_TRY(check_location(location));
@@ -304,9 +304,9 @@ SIM_API cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool handle,
 SIM_API cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc *entries,
                            size_t count)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(entries != nullptr, INVALID_VALUE);
 

@@ -49,9 +49,9 @@ SIM_API cuMemPoolExportToShareableHandle(void *shareable, CUmemoryPool handle,
                                          CUmemAllocationHandleType type,
                                          unsigned long long flags)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE(!pool->imported && ((pool->handle_types & type) != 0) &&
                         (flags == 0),
@@ -75,9 +75,9 @@ SIM_API cuMemPoolImportFromShareableHandle(CUmemoryPool *handle,
                                            CUmemAllocationHandleType type,
                                            unsigned long long flags)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Backing> backing;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE((handle != nullptr) && (flags == 0), INVALID_VALUE);
     SIM_TRY(import_backing(shareable, type, Content::POOL, &backing));
 
@@ -124,10 +124,10 @@ SIM_API cuMemPoolExportPointer(CUmemPoolPtrExportData *data,
 SIM_API cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool handle,
                                CUmemPoolPtrExportData *data)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Pool> pool;
     PointerData fields;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_pool(handle, &pool));
     SIM_REQUIRE((address != nullptr) && (data != nullptr) && pool->imported,
                 INVALID_VALUE);

@@ -148,9 +148,9 @@ SIM_API cuStreamDestroy(CUstream handle)
 
 SIM_API cuStreamGetCtx(CUstream handle, CUcontext *context)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE(context != nullptr, INVALID_VALUE);
     SIM_TRY(find_stream(handle, &stream));
     *context = reinterpret_cast<CUcontext>(stream->context);
@@ -159,9 +159,9 @@ SIM_API cuStreamGetCtx(CUstream handle, CUcontext *context)
 
 SIM_API cuStreamQuery(CUstream handle)
 {
+    SIM_ENTER(UNSAFE);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(UNSAFE);
     SIM_TRY(find_stream(handle, &stream));
     SIM_TRY(capture_forbid(*stream));
     return query(*stream->context, end_of(*stream));
@@ -169,9 +169,9 @@ SIM_API cuStreamQuery(CUstream handle)
 
 SIM_API cuStreamSynchronize(CUstream handle)
 {
+    SIM_ENTER(UNSAFE);
     std::shared_ptr<Stream> stream;
 
-    SIM_ENTER(UNSAFE);
     SIM_TRY(find_stream(handle, &stream));
     SIM_TRY(capture_forbid(*stream));
     return synchronize(*stream->context, end_of(*stream));
@@ -180,11 +180,11 @@ SIM_API cuStreamSynchronize(CUstream handle)
 SIM_API cuStreamWaitEvent(CUstream stream_handle, CUevent event_handle,
                           unsigned flags)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Stream> stream;
     Event *event;
     Work work;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_stream(stream_handle, &stream));
     SIM_TRY(find_event(event_handle, &event));
     work.after = event->recorded;
@@ -236,10 +236,10 @@ SIM_API cuEventDestroy(CUevent handle)
 
 SIM_API cuEventRecord(CUevent event_handle, CUstream stream_handle)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Stream> stream;
     Event *event;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_event(event_handle, &event));
     SIM_TRY(find_stream(stream_handle, &stream));
     SIM_REQUIRE(event->context == stream->context, INVALID_HANDLE);

@@ -135,9 +135,9 @@ SIM_API cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 
 SIM_API cuMemRelease(CUmemGenericAllocationHandle handle)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Chunk> chunk;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_chunk(handle, &chunk));
     if (--chunk->references == 0) {
         driver().chunks.erase(handle);
@@ -164,9 +164,9 @@ SIM_API
 cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
                                        CUmemGenericAllocationHandle handle)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Chunk> chunk;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE(properties != nullptr, INVALID_VALUE);
     SIM_TRY(find_chunk(handle, &chunk));
     *properties = chunk->properties;
@@ -176,9 +176,9 @@ cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
 SIM_HOOKABLE(cuMemMap, CUdeviceptr address, size_t size, size_t offset,
              CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Chunk> chunk;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_chunk(handle, &chunk));
 
     const Label &label = chunk->backing->label();
@@ -258,9 +258,9 @@ SIM_API cuMemExportToShareableHandle(void *shareable,
                                      CUmemAllocationHandleType type,
                                      unsigned long long flags)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Chunk> chunk;
 
-    SIM_ENTER(ANY_THREAD);
     SIM_TRY(find_chunk(handle, &chunk));
     SIM_REQUIRE(!chunk->imported && (flags == 0), INVALID_VALUE);
     return export_backing(*chunk->backing, type, shareable);
@@ -270,10 +270,10 @@ SIM_API cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle,
                                        void *shareable,
                                        CUmemAllocationHandleType type)
 {
+    SIM_ENTER(ANY_THREAD);
     std::shared_ptr<Backing> backing;
     CUmemAllocationProp properties = {};
 
-    SIM_ENTER(ANY_THREAD);
     SIM_REQUIRE(handle != nullptr, INVALID_VALUE);
     SIM_TRY(import_backing(shareable, type, Content::CHUNK, &backing));
     properties.type                 = CU_MEM_ALLOCATION_TYPE_PINNED;
