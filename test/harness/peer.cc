@@ -55,7 +55,12 @@ Env default_env(const std::string &world)
                                   "LD_PRELOAD=" + other_preloads() + plugins +
                                          "/libuct_cudapool.so";
 
-    return without_module() +
+    /* UCM's hook in munmap crashes TSan when a thread ends. */
+    Env hooks = {(dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr) ?
+                         "UCX_MEM_MMAP_HOOK_MODE=none" :
+                         "UCX_MEM_MMAP_HOOK_MODE"};
+
+    return without_module() + hooks +
            Env{module, "UCX_TLS=cuda_pool,cuda_copy,sm,tcp",
                "UCX_NET_DEVICES=lo",
                /* UCX 1.20 finds no TCP route over loopback for the PEER mode.

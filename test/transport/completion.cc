@@ -19,6 +19,20 @@ long outstanding_after_progress()
     return Outstanding::of_this_thread().count;
 }
 
+/* `call` may block on held copies, so another thread releases them later. */
+uint64_t work_left_after(const std::function<void()> &call)
+{
+    std::thread releaser([] {
+        pause_for(0.1);
+        sim().release_streams();
+    });
+
+    call();
+    uint64_t in_flight = sim().work_in_flight();
+    releaser.join();
+    return in_flight;
+}
+
 /* A get that the simulator keeps in flight. */
 struct HeldGet : Pair {
     explicit HeldGet(size_t size)
@@ -164,17 +178,10 @@ TEST(TransferCompletion, CancellingFlushWaitsForLaunchedCopies)
     HeldGet held(KiB);
 
     held.initiator.call([ep = held.endpoint] {
-        /* The flush may wait inside the call, so a thread ends the hold. */
-        std::thread releaser([] {
-            pause_for(0.1);
-            sim().release_streams();
-        });
-
-        uct().post_cancel(ep);
-        node().wait();
-        uint64_t in_flight = sim().work_in_flight();
-        releaser.join();
-        CHECK(in_flight == 0);
+        CHECK(work_left_after([=] {
+                  uct().post_cancel(ep);
+                  node().wait();
+              }) == 0);
     });
     held.finish();
 }
@@ -259,4 +266,56 @@ TEST(TransferCompletion, WakesASleepingWorker)
         meter.expect_carried(kind, ANY_PATH, local.size);
         pair.release(key);
     });
+}
+
+TEST(TransferCompletion, LongChainOfFailuresBehindAFenceCompletes)
+{
+    need_simulator("hold a copy in flight");
+    HeldGet held(KiB);
+    Memory dead   = held.owner.create(Kind::DEFAULT_POOL, MiB);
+    RemoteKey key = held.unpack(held.owner.pack(dead));
+    Meter meter{&held.initiator};
+
+    held.initiator.expect_errors();
+    held.owner.destroy(dead);
+    held.initiator.call([=, ep = held.endpoint, local = held.local] {
+        for (int i = 0; i < 2000; ++i) {
+            node().fence(ep);
+            node().post(Op::GET, ep, local, dead.address, key);
+        }
+    });
+    held.initiator.release_copies();
+
+    EXPECT_NE(held.flush(), UCS_OK);
+    EXPECT_TRUE(held.initiator.holds(held.local, 0));
+    meter.expect_carried(Kind::VMM, DIRECT, KiB);
+    held.release(key);
+    held.release(held.key);
+}
+
+TEST(TransferCompletion, ClosingWaitsForCopiesInFlight)
+{
+    need_simulator("hold a copy in flight");
+    Peer initiator(Level::UCT);
+    Peer owner(Level::UCT);
+    Memory local = initiator.create(Kind::PLAIN, MiB);
+    Blob address = owner.address();
+
+    Connection(initiator, owner).expect_put_and_get(Kind::VMM, MiB, DIRECT);
+    Memory remote = owner.create(Kind::VMM, MiB);
+    Blob packed   = owner.pack(remote);
+    owner.fill(remote, 0);
+
+    initiator.call([=] {
+        auto *endpoint = static_cast<uct_ep_h>(node().connect(address));
+        RemoteKey key  = node().unpack(endpoint, packed);
+        uct_iov_t iov  = {local.pointer(), MiB, local.registration, 0, 1};
+
+        sim().hold_streams(CUDA_SIM_MODULE);
+        CHECK(uct_ep_get_zcopy(endpoint, &iov, 1, remote.address, key.value,
+                               nullptr) == UCS_INPROGRESS);
+        node().release(key);
+        CHECK(work_left_after(close_nodes) == 0);
+    });
+    EXPECT_TRUE(initiator.holds(local, 0));
 }

@@ -172,6 +172,15 @@ TEST(TransferLoading, IsSilentWithoutAGpu)
     EXPECT_EQ(peer.logged(""), 0U);
 }
 
+TEST(TransferLoading, NamesABadSettingAndLeavesUcxWorking)
+{
+    Pair pair(Level::UCP, {"UCX_CUDA_POOL_TIMEOUT=0"}, {});
+
+    pair.initiator.expect_errors();
+    pair.expect_put_and_get(Kind::POOL, 64 * KiB, ELSEWHERE);
+    EXPECT_GT(pair.initiator.logged("UCX_CUDA_POOL_TIMEOUT"), 0U);
+}
+
 TEST(TransferLoading, ReachesOtherWorkersButNotItself)
 {
     Peer peer(Level::UCT);

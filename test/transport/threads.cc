@@ -80,6 +80,23 @@ Node *new_uct_node()
     return new UctNode;
 }
 
+/* The status files of the module's threads. */
+std::vector<std::string> module_threads()
+{
+    std::vector<std::string> files;
+
+    for (const std::string &id : list_directory("/proc/self/task")) {
+        std::string name;
+
+        std::ifstream("/proc/self/task/" + id + "/comm") >> name;
+        if ((name == "cuda_pool_agent") || (name == "cuda_pool_reap") ||
+            (name == "cuda_pool_relay")) {
+            files.push_back("/proc/self/task/" + id + "/status");
+        }
+    }
+    return files;
+}
+
 } // namespace
 
 TEST(Thread, ShareOneWorker)
@@ -140,34 +157,49 @@ TEST(Thread, OfTheModuleBlockSignalsAndEndWithIt)
 {
     Peer owner(Level::UCT);
     Peer initiator(Level::UCT);
-    auto module_threads = [] {
-        unsigned count = 0;
+    Connection connection(initiator, owner);
 
-        for (const std::string &id : list_directory("/proc/self/task")) {
-            std::string task = "/proc/self/task/" + id;
-            std::string name;
+    connection.expect_put_and_get(Kind::DEFAULT_POOL, MiB, RELAYED);
+    owner.call([] {
+        CHECK(module_threads().size() >= 3);
+        for (const std::string &status : module_threads()) {
+            uint64_t blocked = read_status(status, "SigBlk", 16);
 
-            std::ifstream(task + "/comm") >> name;
-            if ((name == "cuda_pool_agent") || (name == "cuda_pool_reap") ||
-                (name == "cuda_pool_relay")) {
-                uint64_t blocked = read_status(task + "/status", "SigBlk", 16);
-
-                for (int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGALRM,
-                                   SIGUSR1, SIGPIPE, SIGRTMIN + 1}) {
-                    CHECK((blocked & (1UL << (signal - 1))) != 0);
-                }
-                ++count;
+            for (int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGALRM,
+                               SIGUSR1, SIGPIPE, SIGRTMIN + 1}) {
+                CHECK((blocked & (1UL << (signal - 1))) != 0);
             }
         }
-        return count;
-    };
+        close_nodes();
+        CHECK(within(1, [] { return module_threads().empty(); }));
+    });
+}
 
-    EXPECT_GE(owner.call(module_threads), 2U);
-    Connection connection(initiator, owner);
-    connection.expect_put_and_get(Kind::DEFAULT_POOL, MiB, RELAYED);
-    EXPECT_GE(owner.call(module_threads), 3U);
-    owner.call([] { close_nodes(); });
-    EXPECT_TRUE(within(1, [&] { return owner.call(module_threads) == 0; }));
+TEST(Thread, OfTheModuleSleepWhileNothingIsShared)
+{
+    Pair pair(Level::UCT);
+
+    pair.owner.create(Kind::VMM, MiB);
+    for (Peer *peer : {&pair.initiator, &pair.owner}) {
+        peer->start([] {
+            auto wakeups = [] {
+                uint64_t count = 0;
+
+                for (const std::string &status : module_threads()) {
+                    count +=
+                            read_status(status, "voluntary_ctxt_switches", 10) +
+                            read_status(status, "nonvoluntary_ctxt_switches",
+                                        10);
+                }
+                return count;
+            };
+
+            pause_for(0.3);
+            uint64_t before = wakeups();
+            pause_for(0.6);
+            CHECK((before > 0) && (wakeups() == before));
+        });
+    }
 }
 
 /* In the global mode, one unsafe call on any thread spoils the capture. */

@@ -48,7 +48,10 @@
         } \
     } while (0)
 
-/* Defines `call`, and returns unless the call may go ahead. */
+/*
+ * Defines `call`, and returns unless the call may go ahead. It holds the lock,
+ * so it comes before any shared_ptr.
+ */
 #define SIM_ENTER(_traits) \
     const sim::Call call(__func__, __builtin_return_address(0), (_traits)); \
     SIM_TRY(call.verdict)
