@@ -2,6 +2,7 @@
 
 #include "queue.h"
 
+#include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/config.h>
 #include <cuda_pool/base/log.h>
 
@@ -14,6 +15,17 @@
 
 /* Beyond these a batch is freed, so that one burst is not paid for for ever. */
 #define MAX_SPARE 64
+
+/*
+ * While one thread posts and another calls progress, a launch for each call
+ * would cost more than the posting. So a batch that grew within the first of
+ * these times stays open, until the second has passed since the last launch.
+ */
+#define GATHER_GAP   3e-6
+#define GATHER_LIMIT 100e-6
+
+/* Being woken by the driver takes longer than most batches run. */
+#define SPIN_BEFORE_SLEEP 50e-6
 
 uct_cuda_pool_queue_t *
 uct_cuda_pool_queue_create(const uct_cuda_pool_context_t *context,
@@ -96,6 +108,8 @@ static bool start(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
     }
 
     ++queue->running_count;
+    queue->launched_at = uct_cuda_pool_now();
+    queue->seen_pieces = 0;
     return true;
 }
 
@@ -229,14 +243,42 @@ static void recycle(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
     --*queue->busy_batches;
 }
 
+static bool is_gathering(uct_cuda_pool_queue_t *queue)
+{
+    double now;
+
+    if (queue->open == NULL) {
+        return false;
+    }
+
+    now = uct_cuda_pool_now();
+    if (queue->open->pieces != queue->seen_pieces) {
+        queue->seen_pieces = queue->open->pieces;
+        queue->grown_at    = now;
+    }
+
+    return (now - queue->grown_at < GATHER_GAP) &&
+           (now - queue->launched_at < GATHER_LIMIT);
+}
+
+/* Returns whether the open batch was left to gather. */
+static bool advance(uct_cuda_pool_queue_t *queue)
+{
+    collect_ended(queue);
+    if (start_waiting(queue) && is_gathering(queue)) {
+        return true;
+    }
+
+    uct_cuda_pool_queue_launch(queue);
+    return false;
+}
+
 unsigned uct_cuda_pool_queue_progress(uct_cuda_pool_queue_t *queue)
 {
     unsigned count = 0;
     uct_cuda_pool_batch_t *batch;
 
-    collect_ended(queue);
-    uct_cuda_pool_queue_launch(queue);
-
+    advance(queue);
     while ((batch = first(&queue->ended)) != NULL) {
         ucs_list_del(&batch->link);
         count += uct_cuda_pool_batch_retire(batch);
@@ -244,8 +286,7 @@ unsigned uct_cuda_pool_queue_progress(uct_cuda_pool_queue_t *queue)
 
         /* Completions take as long as posting did: keep the GPU fed. */
         if (!ucs_list_is_empty(&queue->waiting)) {
-            collect_ended(queue);
-            uct_cuda_pool_queue_launch(queue);
+            advance(queue);
         }
     }
 
@@ -255,9 +296,9 @@ unsigned uct_cuda_pool_queue_progress(uct_cuda_pool_queue_t *queue)
 ucs_status_t uct_cuda_pool_queue_arm(uct_cuda_pool_queue_t *queue,
                                      CUhostFn wake, void *arg)
 {
-    uct_cuda_pool_queue_launch(queue);
-    collect_ended(queue);
-    if (!ucs_list_is_empty(&queue->ended)) {
+    if (advance(queue) || !ucs_list_is_empty(&queue->ended) ||
+        ((queue->running_count > 0) &&
+         (uct_cuda_pool_now() - queue->launched_at < SPIN_BEFORE_SLEEP))) {
         return UCS_ERR_BUSY;
     }
 

@@ -25,6 +25,10 @@ typedef struct {
     unsigned running_count;
     unsigned spare_count;
 
+    double launched_at;
+    double grown_at; /* when progress last found the open batch larger */
+    unsigned seen_pieces;
+
     uct_cuda_pool_stream_t stream;
 } uct_cuda_pool_queue_t;
 
@@ -102,6 +106,7 @@ static inline void uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue,
                                             uct_completion_t *comp)
 {
     uct_cuda_pool_batch_t *batch = queue->open;
+    bool is_first = (queue->running_count == 0) && (batch->pieces == 0);
 
     uct_cuda_pool_batch_add_span(batch, claim, span);
     uct_cuda_pool_batch_add_comp(batch, claim, comp);
@@ -109,7 +114,7 @@ static inline void uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue,
     batch->pieces +=
             batch->is_for_driver ? 1 : uct_cuda_pool_piece_count(span.length);
 
-    if ((queue->running_count == 0) || batch->is_for_driver ||
+    if (is_first || batch->is_for_driver ||
         (batch->bytes >= UCT_CUDA_POOL_BATCH_BYTES) ||
         (batch->pieces == UCT_CUDA_POOL_BATCH_PIECES)) {
         uct_cuda_pool_queue_close_batch(queue);
