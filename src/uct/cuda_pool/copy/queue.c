@@ -2,7 +2,6 @@
 
 #include "queue.h"
 
-#include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/config.h>
 #include <cuda_pool/base/log.h>
 
@@ -16,12 +15,7 @@
 /* Beyond these a batch is freed, so that one burst is not paid for for ever. */
 #define MAX_SPARE 64
 
-/*
- * While one thread posts and another calls progress, a launch for each call
- * would cost more than the posting. So a batch that grew within the first of
- * these times stays open, until the second has passed since the last launch.
- */
-#define GATHER_GAP   3e-6
+/* A burst is launched at least this often, in seconds. */
 #define GATHER_LIMIT 100e-6
 
 /* Being woken by the driver takes longer than most batches run. */
@@ -108,8 +102,7 @@ static bool start(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
     }
 
     ++queue->running_count;
-    queue->launched_at = uct_cuda_pool_now();
-    queue->seen_pieces = 0;
+    queue->gather.launched_at = uct_cuda_pool_now();
     return true;
 }
 
@@ -243,29 +236,12 @@ static void recycle(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
     --*queue->busy_batches;
 }
 
-static bool is_gathering(uct_cuda_pool_queue_t *queue)
-{
-    double now;
-
-    if (queue->open == NULL) {
-        return false;
-    }
-
-    now = uct_cuda_pool_now();
-    if (queue->open->pieces != queue->seen_pieces) {
-        queue->seen_pieces = queue->open->pieces;
-        queue->grown_at    = now;
-    }
-
-    return (now - queue->grown_at < GATHER_GAP) &&
-           (now - queue->launched_at < GATHER_LIMIT);
-}
-
 /* Returns whether the open batch was left to gather. */
 static bool advance(uct_cuda_pool_queue_t *queue)
 {
     collect_ended(queue);
-    if (start_waiting(queue) && is_gathering(queue)) {
+    if (start_waiting(queue) && (queue->open != NULL) &&
+        uct_cuda_pool_gather_holds(&queue->gather, GATHER_LIMIT)) {
         return true;
     }
 
@@ -298,7 +274,8 @@ ucs_status_t uct_cuda_pool_queue_arm(uct_cuda_pool_queue_t *queue,
 {
     if (advance(queue) || !ucs_list_is_empty(&queue->ended) ||
         ((queue->running_count > 0) &&
-         (uct_cuda_pool_now() - queue->launched_at < SPIN_BEFORE_SLEEP))) {
+         (uct_cuda_pool_now() - queue->gather.launched_at <
+          SPIN_BEFORE_SLEEP))) {
         return UCS_ERR_BUSY;
     }
 

@@ -8,6 +8,7 @@
 #ifndef UCT_CUDA_POOL_QUEUE_H
 #define UCT_CUDA_POOL_QUEUE_H
 
+#include "gather.h"
 #include "stream.h"
 
 typedef struct {
@@ -25,10 +26,7 @@ typedef struct {
     unsigned running_count;
     unsigned spare_count;
 
-    double launched_at;
-    double grown_at; /* when progress last found the open batch larger */
-    unsigned seen_pieces;
-
+    uct_cuda_pool_gather_t gather;
     uct_cuda_pool_stream_t stream;
 } uct_cuda_pool_queue_t;
 
@@ -110,6 +108,7 @@ static inline void uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue,
 
     uct_cuda_pool_batch_add_span(batch, claim, span);
     uct_cuda_pool_batch_add_comp(batch, claim, comp);
+    queue->gather.has_new_posts = true;
     batch->claims[claim].ops += ops;
     batch->pieces +=
             batch->is_for_driver ? 1 : uct_cuda_pool_piece_count(span.length);

@@ -15,6 +15,9 @@
 /* A request that has grown to this is sent without waiting for progress. */
 #define LAUNCH_BYTES (32 * UCS_MBYTE)
 
+/* A burst is sent at least this often, in seconds: a few round trips. */
+#define GATHER_LIMIT 1e-3
+
 /* How many waiting requests an operation looks at for one to join. */
 #define JOIN_DEPTH 256
 
@@ -195,6 +198,7 @@ void uct_cuda_pool_channel_launch(uct_cuda_pool_channel_t *channel)
         } else if (request->claim.account->is_cancelled) {
             uct_cuda_pool_request_fail(request, UCS_ERR_CANCELED);
         } else if (uct_cuda_pool_parcel_cut(channel, request)) {
+            channel->gather.launched_at = uct_cuda_pool_now();
             send_ready(channel);
         } else {
             return;
@@ -296,6 +300,7 @@ ucs_status_t uct_cuda_pool_channel_post(uct_cuda_pool_channel_t *channel,
 
     request->items[request->count++] = (uct_cuda_pool_item_t){
             {op->remote, op->local, op->length}, op->comp};
+    channel->gather.has_new_posts = true;
     request->uncut_bytes += op->length;
     request->claim.bytes += op->length;
     request->claim.ops += 1;
@@ -354,7 +359,7 @@ static unsigned read_replies(uct_cuda_pool_channel_t *channel,
     return count;
 }
 
-bool uct_cuda_pool_channel_has_ended(const uct_cuda_pool_channel_t *channel)
+static bool has_ended(const uct_cuda_pool_channel_t *channel)
 {
     const uct_cuda_pool_request_t *oldest;
 
@@ -364,6 +369,24 @@ bool uct_cuda_pool_channel_has_ended(const uct_cuda_pool_channel_t *channel)
 
     oldest = ucs_list_head(&channel->requests, uct_cuda_pool_request_t, link);
     return !oldest->is_uncut && (oldest->parcel_count == 0);
+}
+
+/* Returns whether requests were left to gather. */
+static bool advance(uct_cuda_pool_channel_t *channel)
+{
+    if (!ucs_list_is_empty(&channel->uncut) &&
+        uct_cuda_pool_gather_holds(&channel->gather, GATHER_LIMIT)) {
+        send_ready(channel);
+        return true;
+    }
+
+    uct_cuda_pool_channel_launch(channel);
+    return false;
+}
+
+ucs_status_t uct_cuda_pool_channel_arm(uct_cuda_pool_channel_t *channel)
+{
+    return (advance(channel) || has_ended(channel)) ? UCS_ERR_BUSY : UCS_OK;
 }
 
 bool uct_cuda_pool_channel_is_busy_for(const uct_cuda_pool_channel_t *channel,
@@ -394,8 +417,8 @@ unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
                 ucs_list_head(&channel->landed, uct_cuda_pool_parcel_t, link));
     }
 
-    uct_cuda_pool_channel_launch(channel);
-    for (; uct_cuda_pool_channel_has_ended(channel); ++count) {
+    advance(channel);
+    for (; has_ended(channel); ++count) {
         request = ucs_list_extract_head(&channel->requests,
                                         uct_cuda_pool_request_t, link);
         --channel->request_count;

@@ -46,6 +46,7 @@ typedef struct {
     int fd;
     ucs_status_t failure; /* once set, the socket is closed */
     bool is_unwanted;
+    uct_cuda_pool_gather_t gather;
     double deadline; /* for the next reply */
 
     ucs_list_link_t requests;
@@ -97,8 +98,8 @@ void uct_cuda_pool_channel_launch(uct_cuda_pool_channel_t *channel);
 unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
                                         uct_cuda_pool_packet_t *packet);
 
-/* Whether progress would complete a request with no more news. */
-bool uct_cuda_pool_channel_has_ended(const uct_cuda_pool_channel_t *channel);
+/* UCS_ERR_BUSY if progress has work that needs no news from the owner. */
+ucs_status_t uct_cuda_pool_channel_arm(uct_cuda_pool_channel_t *channel);
 
 bool uct_cuda_pool_channel_is_busy_for(const uct_cuda_pool_channel_t *channel,
                                        const uct_cuda_pool_account_t *account);

@@ -102,8 +102,7 @@ ucs_status_t uct_cuda_pool_relay_arm(uct_cuda_pool_relay_t *relay)
     uct_cuda_pool_channel_t *channel;
 
     ucs_list_for_each(channel, &relay->channels, link) {
-        uct_cuda_pool_channel_launch(channel);
-        if (uct_cuda_pool_channel_has_ended(channel)) {
+        if (uct_cuda_pool_channel_arm(channel) != UCS_OK) {
             status = UCS_ERR_BUSY;
         }
     }
