@@ -3,8 +3,6 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -I$(srcdir)/src/uct -I$(builddir) \
               $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS)
-# UCX's inline functions would otherwise need a UCX built with AddressSanitizer.
-AM_CPPFLAGS += -U__SANITIZE_ADDRESS__
 AM_CFLAGS   = -std=gnu11 -pthread $(WARNINGS) -Wstrict-prototypes \
               -Wmissing-prototypes
 AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS)
