@@ -3,6 +3,7 @@
 /* Pool memory: the pool is imported once, and then each allocation from it. */
 
 #include "kind.h"
+#include "survey.h"
 
 #include <cuda_pool/base/counters.h>
 #include <cuda_pool/base/log.h>
@@ -122,6 +123,7 @@ static CUresult import_pointer(uct_cuda_pool_segment_t *segment,
                                const uct_cuda_pool_import_args_t *args,
                                uct_cuda_pool_parent_t *pool)
 {
+    cuda_util_pointer_t imported;
     CUmemPoolPtrExportData data;
     CUdeviceptr address;
     CUresult result;
@@ -137,12 +139,23 @@ static CUresult import_pointer(uct_cuda_pool_segment_t *segment,
     result = cuda_driver.cuMemPoolImportPointer(&address, pool->access.pool,
                                                 &data);
     pthread_mutex_unlock(&driver_lock);
-    if (result == CUDA_SUCCESS) {
-        segment->address = address;
-        uct_cuda_pool_parent_adopt(pool, segment);
+    if (result != CUDA_SUCCESS) {
+        return result;
     }
 
-    return result;
+    /*
+     * The call also succeeds with another import's range, if that overlaps, and
+     * now and then with an address that the driver does not know.
+     */
+    if (!uct_cuda_pool_survey_pointer(address, &imported) ||
+        !uct_cuda_pool_range_holds(imported.base, imported.size, address,
+                                   segment->extent.size)) {
+        return CUDA_ERROR_ALREADY_MAPPED;
+    }
+
+    segment->address = address;
+    uct_cuda_pool_parent_adopt(pool, segment);
+    return CUDA_SUCCESS;
 }
 
 static CUresult pool_import(uct_cuda_pool_segment_t *segment,
