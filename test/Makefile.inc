@@ -78,7 +78,7 @@ cuda_pool_test_SOURCES  = \
 check_PROGRAMS           += libucp-future.so
 libucp_future_so_SOURCES  = test/abi/future_ucp.c
 libucp_future_so_CFLAGS   = $(AM_CFLAGS) -fPIC
-libucp_future_so_LINK     = $(AM_V_CCLD)$(CC) $(CFLAGS) $(LDFLAGS) -shared \
+libucp_future_so_LINK     = $(CC) $(CFLAGS) $(LDFLAGS) -shared \
                             $(UCX_LDFLAGS) -Wl,--no-as-needed -o $@
 libucp_future_so_LDADD    = -lucp
 else

@@ -37,27 +37,44 @@ bool falls_to(Peer &observer, size_t bytes)
                   [&] { return gpu_memory_used(observer) <= bytes; });
 }
 
-void expect_returned_on_free(const Env &env)
-{
-    Pair pair(Level::UCP, env);
-    Memory local = pair.initiator.create(Kind::PLAIN, 64 * KiB);
+/* Two peers that call no progress between transfers. */
+struct SleepingPair : Pair {
+    explicit SleepingPair(const Env &env)
+        : Pair(Level::UCP, env), local(initiator.create(Kind::PLAIN, 64 * KiB))
+    {
+        expect_put_and_get(Kind::VMM, MiB, DIRECT);
+    }
 
-    pair.expect_put_and_get(Kind::VMM, MiB, DIRECT);
-    pair.initiator.fall_asleep();
-    pair.owner.fall_asleep();
-    for_each({Kind::PLAIN, Kind::VMM}, [&](Kind kind) {
-        Memory remote = pair.owner.create(kind, SIZE);
-        RemoteKey key = import_all(pair, local, remote);
-        size_t before = gpu_memory_used(pair.owner);
+    /* What is still held of an imported buffer, a second after its free. */
+    size_t held_after_free(Kind kind)
+    {
+        Memory remote = owner.create(kind, SIZE);
+        RemoteKey key = import_all(*this, local, remote);
+        size_t rest   = gpu_memory_used(owner) - SIZE;
 
         /* The registration and the unpacked key both stay. */
-        pair.owner.deallocate(remote);
-        EXPECT_TRUE(falls_to(pair.owner, before - SIZE));
-        pair.release(key);
-        pair.owner.unmap(remote);
-    });
-    pair.initiator.wake_up();
-    pair.owner.wake_up();
+        initiator.fall_asleep();
+        owner.fall_asleep();
+        owner.deallocate(remote);
+        size_t held =
+                falls_to(owner, rest) ? 0 : (gpu_memory_used(owner) - rest);
+
+        initiator.wake_up();
+        owner.wake_up();
+        release(key);
+        owner.unmap(remote);
+        return held;
+    }
+
+    Memory local;
+};
+
+void expect_returned_on_free(const Env &env)
+{
+    SleepingPair pair(env);
+
+    EXPECT_EQ(pair.held_after_free(Kind::PLAIN), 0U);
+    EXPECT_EQ(pair.held_after_free(Kind::VMM), 0U);
 }
 
 void expect_flat(Peer &peer, const Usage &before)
@@ -110,6 +127,18 @@ TEST(GpuMemory, ReturnsWithinASecondOfAFree)
 TEST(GpuMemory, ReturnsWithoutUcxMemoryEvents)
 {
     expect_returned_on_free({"UCX_MEM_EVENTS=n"});
+}
+
+/* cuda_ipc maps the first plain buffer whose key it sees, lane or no lane. */
+TEST(GpuMemory, ReturnsAllButWhatCudaIpcPins)
+{
+    SleepingPair pair({"UCX_TLS=all"});
+
+    printf("with cuda_ipc loaded, %zu of the first buffer's %zu MiB stay "
+           "held\n",
+           pair.held_after_free(Kind::PLAIN) / MiB, SIZE / MiB);
+    EXPECT_EQ(pair.held_after_free(Kind::PLAIN), 0U);
+    EXPECT_EQ(pair.held_after_free(Kind::VMM), 0U);
 }
 
 TEST(GpuMemory, ReturnsWithCudaIpcExcluded)

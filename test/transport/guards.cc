@@ -207,6 +207,41 @@ TEST(Guard, AgentServesOnlyALiveRegistrationWithItsSecret)
     pair.expect_serving();
 }
 
+/* The owner has mapped the initiator's buffer, and must not lend that out. */
+TEST(Guard, OwnerCopiesToAMappedBufferOnlyWithThatBuffersSecret)
+{
+    Pair pair(Level::UCT);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
+    Key owners    = parse(pair.owner.pack(remote));
+
+    pair.owner.expect_errors();
+    for_each(IMPORTABLE, [&](Kind kind) {
+        Memory local = pair.initiator.create(kind, MiB);
+        Key right    = parse(pair.initiator.pack(local));
+        Key wrong    = right;
+        auto copies  = [&](const Key &partner) {
+            return Client(owners)
+                    .relay_hello()
+                    .ask(bytes_of(make_header(UCT_CUDA_POOL_MSG_COPY, 1,
+                                               owners.ticket,
+                                               UCT_CUDA_POOL_COPY_GET)) +
+                          bytes_of(partner) +
+                          bytes_of(uct_cuda_pool_move_t{remote.address,
+                                                       local.address, MiB}))
+                    .has_value();
+        };
+
+        pair.expect_put_and_get(local, remote, "relay");
+        pair.initiator.fill(local, 1);
+        pair.owner.fill(remote, 2);
+        wrong.ticket.secret[0] ^= 1;
+        EXPECT_FALSE(copies(wrong));
+        EXPECT_TRUE(pair.initiator.holds(local, 1));
+        EXPECT_TRUE(copies(right));
+        EXPECT_TRUE(pair.initiator.holds(local, 2));
+    });
+}
+
 TEST(Guard, AgentServesOnlyItsOwnUser)
 {
     constexpr uid_t NOBODY = 65534;
