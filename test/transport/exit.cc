@@ -14,8 +14,8 @@ constexpr double EXIT_SECONDS = 8;
 /* Two peers that each hold imports, exports, bounce buffers and a socket file.
  */
 struct BusyPair : private Scratch, Pair {
-    explicit BusyPair(Level level)
-        : Pair(level, {"UCX_CUDA_POOL_SOCKET_DIR=" + path})
+    explicit BusyPair(Level level, const Env &env = {})
+        : Pair(level, env + Env{"UCX_CUDA_POOL_SOCKET_DIR=" + path})
     {
         Connection back(owner, initiator);
 
@@ -63,7 +63,9 @@ TEST(Exit, AfterCleanup)
 
 TEST(Exit, WithoutUcpCleanup)
 {
-    BusyPair(strictest_level()).expect_clean_exit([] {});
+    /* UCX itself leaks then. */
+    BusyPair(strictest_level(), {"ASAN_OPTIONS=detect_leaks=0"})
+            .expect_clean_exit([] {});
 }
 
 TEST(Exit, AfterAContextReset)
