@@ -3,7 +3,6 @@
 /* Pool memory: the pool is imported once, and then each allocation from it. */
 
 #include "kind.h"
-#include "survey.h"
 
 #include <cuda_pool/base/counters.h>
 #include <cuda_pool/base/log.h>
@@ -138,6 +137,12 @@ static CUresult import_pointer(uct_cuda_pool_segment_t *segment,
     pthread_mutex_lock(&driver_lock);
     result = cuda_driver.cuMemPoolImportPointer(&address, pool->access.pool,
                                                 &data);
+    if (result == CUDA_SUCCESS) {
+        result = cuda_util_pointer_classify(address, &imported);
+        if (result != CUDA_SUCCESS) {
+            UCT_CUDA_POOL_CALL(DIAG, cuMemFree, address);
+        }
+    }
     pthread_mutex_unlock(&driver_lock);
     if (result != CUDA_SUCCESS) {
         return result;
@@ -147,7 +152,7 @@ static CUresult import_pointer(uct_cuda_pool_segment_t *segment,
      * The call also succeeds with another import's range, if that overlaps, and
      * now and then with an address that the driver does not know.
      */
-    if (!uct_cuda_pool_survey_pointer(address, &imported) ||
+    if ((imported.kind == CUDA_UTIL_KIND_HOST) ||
         !uct_cuda_pool_range_holds(imported.base, imported.size, address,
                                    segment->extent.size)) {
         return CUDA_ERROR_ALREADY_MAPPED;
