@@ -73,9 +73,13 @@ def line(cell: Cell, name: str) -> tuple[str, bool]:
 
 def render(run: Run) -> str:
     lines = [
-        line(cell, name) for cell in run.cells for name in cell.figure_names() or [""]
+        (cell, *line(cell, name))
+        for cell in run.cells
+        for name in cell.figure_names() or [""]
     ]
-    losses = [text for text, loses in lines if loses]
+    losses = [text for _, text, loses in lines if loses]
+    # The sweeps over sizes have their plot, so only their losses are listed.
+    shown = [text for cell, text, _ in lines if not cell.group.endswith("-sizes")]
     command = "\n".join(f"    {part}" for part in run.command.splitlines())
     return "\n".join(
         [
@@ -83,7 +87,7 @@ def render(run: Run) -> str:
             "Figures are medians, with the spread over repeats, (max - min) / median,",
             "in parentheses. ≈ marks an estimate from part of the work.\n",
             HEADER,
-            *(text for text, _ in lines),
+            *shown,
             "",
             *(
                 ["Rows where stock UCX is faster:\n", HEADER, *losses]
