@@ -44,6 +44,23 @@ TEST(TransferFallback, RefusesShortKeysToUnexportableMemory)
     pair.expect_put_and_get(local, remote, RELAYED);
 }
 
+TEST(TransferFallback, LeavesShortMessagesToUcxWhereItsPipelineIsQuicker)
+{
+    auto send = [](Pair &pair, size_t size, const char *path) {
+        pair.expect_message(
+                Api::TAG, pair.owner.allocate(Kind::DEFAULT_POOL, size),
+                pair.initiator.allocate(Kind::DEFAULT_POOL, size), path);
+    };
+    Pair pair(Level::UCP);
+    Pair strict(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=16K"});
+
+    /* UCX 1.18 does not tell a message's key from one for put and get. */
+    send(pair, 4 * MiB, (ucx_minor() > 18) ? ELSEWHERE : RELAYED);
+    send(pair, 8 * MiB, RELAYED);
+    pair.expect_put_and_get(Kind::DEFAULT_POOL, MiB, RELAYED);
+    send(strict, 512 * KiB, RELAYED);
+}
+
 TEST(TransferFallback, RefusesARangeWithAHole)
 {
     Pair pair(Level::UCT);

@@ -204,6 +204,11 @@ static ucs_status_t mkey_pack(uct_md_h md, uct_mem_h memh, void *address,
     uct_cuda_pool_pack(region, is_whole ? region->address : (uintptr_t)address,
                        is_whole ? region->length : length, &key);
     uct_cuda_pool_pack_handles(region, &key);
+    if ((params->field_mask & UCT_ABI_MD_MKEY_PACK_FIELD_FLAGS) &&
+        (params->flags & UCT_ABI_MD_MKEY_PACK_FLAG_INVALIDATE_RMA)) {
+        key.flags |= UCT_CUDA_POOL_KEY_PEER_MODE;
+    }
+
     memcpy(buffer, &key, sizeof(key));
     return UCS_OK;
 }

@@ -12,7 +12,6 @@
 
 #define BOUNCE_MAX_SIZE_MIB 128
 #define KERNEL_MAX_SIZE_MIB 4
-#define RELAY_MIN_SIZE_MIB  1
 #define MIB_TEXT(_count)    UCS_PP_MAKE_STRING(_count) "M"
 
 /* A socket's path has 107 characters, and its file name takes 31. */
@@ -82,8 +81,10 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
             {"RELAY", "y",
              "Have the owner copy memory that cannot be exported.", MD(relay),
              PARSER(BOOL)},
-            {"RELAY_MIN_SIZE", MIB_TEXT(RELAY_MIN_SIZE_MIB),
-             "Keys to less of such memory than this take UCX's other paths.",
+            {"RELAY_MIN_SIZE", "auto",
+             "Keys to less of such memory than this take UCX's other paths.\n"
+             "auto is 1M, but 64K for messages in PEER error mode, and 8M for\n"
+             "other messages within one GPU.",
              MD(relay_min_size), PARSER(SIZE)},
             {"SOCKET_DIR", "",
              "Directory for the agent's socket, for processes that share no\n"
@@ -157,7 +158,6 @@ ucs_status_t uct_cuda_pool_config_apply(const uct_cuda_pool_config_t *config)
             memcpy(socket_dir, config->socket_dir, length + 1);
     resolve_auto(&uct_cuda_pool_config.bounce_max_size, BOUNCE_MAX_SIZE_MIB);
     resolve_auto(&uct_cuda_pool_config.kernel_max_size, KERNEL_MAX_SIZE_MIB);
-    resolve_auto(&uct_cuda_pool_config.relay_min_size, RELAY_MIN_SIZE_MIB);
     return UCS_OK;
 }
 

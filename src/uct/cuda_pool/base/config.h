@@ -48,7 +48,8 @@ extern uct_cuda_pool_config_t uct_cuda_pool_config;
 ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void);
 ucs_config_global_list_entry_t uct_cuda_pool_config_iface_entry(void);
 
-/* Checks `config` and puts it in force, with each "auto" size resolved. */
+/* Checks `config` and puts it in force, with the fixed "auto" sizes resolved.
+ */
 ucs_status_t uct_cuda_pool_config_apply(const uct_cuda_pool_config_t *config);
 
 /* Says, once, when UCX_TLS asks for CUDA transports and leaves this one out. */

@@ -148,7 +148,7 @@ uct_cuda_pool_context_of_address(uint64_t address, cuda_util_pointer_t *pointer)
                    of_device(pointer->device);
 }
 
-static int device_of_hint(ucs_sys_device_t hint)
+int uct_cuda_pool_device_of_hint(ucs_sys_device_t hint)
 {
     const cuda_util_device_t *gpu;
     ucs_sys_bus_id_t bus_id;
@@ -171,7 +171,7 @@ static int device_of_hint(ucs_sys_device_t hint)
 
 uct_cuda_pool_context_t *uct_cuda_pool_context_guess(ucs_sys_device_t hint)
 {
-    int device = device_of_hint(hint);
+    int device = uct_cuda_pool_device_of_hint(hint);
     uct_cuda_pool_context_t *context;
 
     if (device < 0) {

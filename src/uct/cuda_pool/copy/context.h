@@ -27,6 +27,9 @@ uct_cuda_pool_context_t *
 uct_cuda_pool_context_of_address(uint64_t address,
                                  cuda_util_pointer_t *pointer);
 
+/* The ordinal of the GPU that UCP names, or -1. */
+int uct_cuda_pool_device_of_hint(ucs_sys_device_t hint);
+
 /*
  * The context that the next transfer will most likely use, given UCP's hint of
  * the device. NULL if the application has none.

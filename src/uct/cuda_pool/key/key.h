@@ -59,7 +59,9 @@ enum {
     /* The owner's agent can copy to and from it. */
     UCT_CUDA_POOL_KEY_RELAYABLE = 1 << 1,
     /* `handles` is enough to map it, with no socket. */
-    UCT_CUDA_POOL_KEY_HAS_HANDLES = 1 << 2
+    UCT_CUDA_POOL_KEY_HAS_HANDLES = 1 << 2,
+    /* It is for a message in PEER error mode, where UCX has no pipeline. */
+    UCT_CUDA_POOL_KEY_PEER_MODE = 1 << 3
 };
 
 typedef struct {

@@ -12,8 +12,17 @@
 #include <cuda_pool/base/identity.h>
 
 #include <ucs/sys/math.h>
+#include <ucs/sys/string.h>
 
 #include <string.h>
+
+/*
+ * Where the owner's copy starts to beat UCX: its emulation of put and get, its
+ * active messages, and its pipeline, which spares a shared GPU any switch.
+ */
+#define MIN_RELAYED              UCS_MBYTE
+#define MIN_RELAYED_IN_PEER_MODE (64 * UCS_KBYTE)
+#define MIN_RELAYED_ON_ONE_GPU   (8 * UCS_MBYTE)
 
 static bool refuse(uct_cuda_pool_cause_t cause, const char *detail)
 {
@@ -159,22 +168,46 @@ static bool accepts(uct_cuda_pool_rkey_t *rkey, ucs_sys_device_t local_device)
     return !is_hidden || (context == NULL) || probe(rkey, context);
 }
 
-static bool is_worth_relaying(const uct_cuda_pool_key_t *key)
+/* UCP names the local device only when it unpacks the key of a message. */
+static size_t relay_min_size(const uct_cuda_pool_key_t *key,
+                             ucs_sys_device_t local_device)
+{
+    int device;
+
+    if (uct_cuda_pool_config.relay_min_size != UCS_MEMUNITS_AUTO) {
+        return uct_cuda_pool_config.relay_min_size;
+    }
+
+    if (key->flags & UCT_CUDA_POOL_KEY_PEER_MODE) {
+        return MIN_RELAYED_IN_PEER_MODE;
+    }
+
+    device = (key->ticket.length < MIN_RELAYED) ?
+                     -1 :
+                     uct_cuda_pool_device_of_hint(local_device);
+    return ((device >= 0) && (device == cuda_util_device_find(key->gpu))) ?
+                   MIN_RELAYED_ON_ONE_GPU :
+                   MIN_RELAYED;
+}
+
+static bool is_worth_relaying(const uct_cuda_pool_key_t *key,
+                              ucs_sys_device_t local_device)
 {
     return (key->flags & UCT_CUDA_POOL_KEY_RELAYABLE) &&
            ((key->owner == uct_cuda_pool_self.id) ||
             (uct_cuda_pool_config.relay &&
-             (key->ticket.length >= uct_cuda_pool_config.relay_min_size)));
+             (key->ticket.length >= relay_min_size(key, local_device))));
 }
 
 /* From the bytes alone, since every small message of the default pool gets
  * here. */
-static bool offers_a_path(const void *buffer, uct_cuda_pool_key_t *key)
+static bool offers_a_path(const void *buffer, ucs_sys_device_t local_device,
+                          uct_cuda_pool_key_t *key)
 {
     switch (uct_cuda_pool_key_parse(buffer, sizeof(*key), key)) {
     case UCT_CUDA_POOL_PARSE_OK:
         return (key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE) ||
-               is_worth_relaying(key) || refuse(key->cause, NULL);
+               is_worth_relaying(key, local_device) || refuse(key->cause, NULL);
     case UCT_CUDA_POOL_PARSE_UNKNOWN_VERSION:
         return refuse(UCT_CUDA_POOL_CAUSE_VERSION, NULL);
     default:
@@ -190,7 +223,7 @@ ucs_status_t uct_cuda_pool_rkey_unpack(const void *buffer,
     uct_cuda_pool_key_t key;
 
     /* Any other error would lose the keys of every transport. */
-    if (!offers_a_path(buffer, &key) ||
+    if (!offers_a_path(buffer, local_device, &key) ||
         ((rkey = uct_cuda_pool_rkey_create(&key)) == NULL)) {
         return UCS_ERR_UNREACHABLE;
     }
