@@ -231,6 +231,7 @@ TEST(TransferCache, NeverEvictsUnderACopy)
     std::vector<Memory> locals;
 
     pair.expect_put_and_get(Kind::PLAIN, KiB, DIRECT);
+    locals.reserve(6);
     for (int i = 0; i < 6; ++i) {
         locals.push_back(pair.initiator.create(Kind::PLAIN, KiB));
     }

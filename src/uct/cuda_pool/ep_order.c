@@ -232,6 +232,7 @@ void uct_cuda_pool_ep_resume(uct_cuda_pool_ep_t *ep)
     uct_cuda_pool_claim_open(&hold, NULL, &ep->account);
     ep->is_resuming = true;
     while (!is_at_fence && !ucs_list_is_empty(&ep->deferred)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): unlinked before free */
         step = ucs_list_extract_head(&ep->deferred, step_t, link);
         if (step->type == STEP_FENCE) {
             is_at_fence = (ep->account.claims > 1);

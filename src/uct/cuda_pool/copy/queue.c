@@ -48,6 +48,7 @@ uct_cuda_pool_queue_create(const uct_cuda_pool_context_t *context,
 
 static uct_cuda_pool_batch_t *first(ucs_list_link_t *batches)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): unlinked before free */
     return ucs_list_is_empty(batches) ?
                    NULL :
                    ucs_list_head(batches, uct_cuda_pool_batch_t, link);

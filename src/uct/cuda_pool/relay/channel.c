@@ -368,6 +368,7 @@ static bool has_ended(const uct_cuda_pool_channel_t *channel)
     }
 
     oldest = ucs_list_head(&channel->requests, uct_cuda_pool_request_t, link);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): unlinked before free */
     return !oldest->is_uncut && (oldest->parcel_count == 0);
 }
 
