@@ -17,6 +17,9 @@ HEADER = (
 # Measured while nothing is transferred, so neither side can lose it.
 BASELINE_FIGURE = "kernel-alone"
 
+# Two runs of the same code differ by about this much.
+TIE = 1 / 1.05
+
 
 def escape(text: str) -> str:
     return re.sub(r"([\\`*_<\[|])", r"\\\1", " ".join(text.split()))
@@ -67,7 +70,7 @@ def line(cell: Cell, name: str) -> tuple[str, bool]:
         escape(cell.sides["ours"].path),
     ]
     broken = cell.sides["ours"].status in ("failed", "crashed", "hung")
-    slower = gain is not None and gain < 1 and name != BASELINE_FIGURE
+    slower = gain is not None and gain < TIE and name != BASELINE_FIGURE
     return f"| {' | '.join(columns)} |", broken or slower
 
 
@@ -90,9 +93,9 @@ def render(run: Run) -> str:
             *shown,
             "",
             *(
-                ["Rows where stock UCX is faster:\n", HEADER, *losses]
+                ["Rows where stock UCX is faster, by over 5%:\n", HEADER, *losses]
                 if losses
-                else ["Stock UCX is faster in no row."]
+                else ["Stock UCX is faster in no row, by over 5%."]
             ),
         ]
     )
