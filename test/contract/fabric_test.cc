@@ -46,7 +46,8 @@ TEST_F(NoFabric, ChunkFailsButPoolWorks)
     });
 }
 
-TEST_F(NoFabric, ExportingAPoolCrashes)
+/* A GPU refuses the export and dies in the destroy; the simulator, at once. */
+TEST_F(NoFabric, TryingToExportAPoolIsFatal)
 {
     int status = Process().run_to_death([] {
         use_device();

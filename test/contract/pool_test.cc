@@ -260,6 +260,7 @@ TEST_F(SharedPool, FreedPointerStillImports)
     neighbour().run([=] { EXPECT_OK(cuMemFree(remote)); });
 }
 
+/* Seen to fail on an H200, rarely: the driver did not know its own import. */
 TEST_F(SharedPool, StaleImportShadowsANewOne)
 {
     CUdeviceptr old_address = alloc_from(pool, 4 * MIB);
