@@ -53,12 +53,23 @@ class PlotTest(ToolTest):
 
     def test_table_has_ratios_and_lists_the_losses(self):
         self.make_up_figures()
+        self.run_data["cells"][1]["group"] = "table"
         stdout, _ = self.run_tool(*TABLE, self.save())
         table, losses = stdout.decode().split("Rows where stock UCX is faster")
         self.assertIn(r"\<A&B\|C>", table)
         self.assertIn("| 30 GB/s (20%) | 3 GB/s (20%) | 60 GB/s | 10x | 50.0% |", table)
         self.assertIn("| 20 µs (20%) | 10 µs (20%) | 5 µs | 0.500x | 25.0% |", losses)
         self.assertNotIn("GB/s", losses)
+
+    def test_table_shows_a_sweep_only_where_it_clearly_loses(self):
+        self.make_up_figures()
+        for cell, ours in zip(self.run_data["cells"][1:], [2.7, 2.9], strict=True):
+            cell["ours"]["figures"] = {"bandwidth": figure("GB/s", ours)}
+        stdout, _ = self.run_tool(*TABLE, self.save())
+        table, losses = stdout.decode().split("Rows where stock UCX is faster")
+        self.assertNotIn("GB/s", table)
+        self.assertIn("| 2.70 GB/s", losses)
+        self.assertNotIn("| 2.90 GB/s", losses)
 
     def test_plot_draws_each_side_where_it_belongs(self):
         self.make_up_figures()
