@@ -329,9 +329,8 @@ static ucs_status_t iface_open(uct_md_h md, uct_worker_h worker,
         return status;
     }
 
-    iface           = uct_cuda_pool_iface(*iface_p);
-    iface->tl_iface = *iface_p;
-    status          = uct_cuda_pool_wakeup_init(&iface->wakeup);
+    iface  = uct_cuda_pool_iface(*iface_p);
+    status = uct_cuda_pool_wakeup_init(&iface->wakeup);
     if (status != UCS_OK) {
         uct_cuda_pool_abi_iface_delete(*iface_p);
         return status;

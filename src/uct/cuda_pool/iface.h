@@ -11,7 +11,6 @@
 #include "wakeup.h"
 
 typedef struct {
-    uct_iface_h tl_iface;
     uct_cuda_pool_copier_t copier;
     uct_cuda_pool_relay_t relay;
     uct_cuda_pool_wakeup_t wakeup;

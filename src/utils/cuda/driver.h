@@ -68,11 +68,9 @@ extern "C" {
     _(cuMemUnmap) \
     _(cuMemSetAccess) \
     _(cuMemRetainAllocationHandle) \
-    _(cuMemGetAllocationPropertiesFromHandle) \
     _(cuMemExportToShareableHandle) \
     _(cuMemImportFromShareableHandle) \
     _(cuMemcpyAsync) \
-    _(cuMemcpyPeerAsync) \
     _(cuMemcpyDtoDAsync) \
     _(cuMemcpyDtoHAsync) \
     _(cuMemcpyHtoDAsync) \
@@ -90,7 +88,6 @@ extern "C" {
     _(cuLaunchHostFunc) \
     _(cuLaunchKernel) \
     _(cuModuleLoadData) \
-    _(cuModuleUnload) \
     _(cuModuleGetFunction)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name */

@@ -155,16 +155,11 @@ typedef struct {
     uint64_t field_mask;
     const uct_device_addr_t *device_addr;
     const uct_iface_addr_t *iface_addr;
-    char *info_string;
-    size_t info_string_length;
-    int scope;
-    size_t device_addr_length;
 } uct_abi_reachable_params_t;
 
 enum {
-    UCT_ABI_IFACE_IS_REACHABLE_FIELD_DEVICE_ADDR        = UCS_BIT(0),
-    UCT_ABI_IFACE_IS_REACHABLE_FIELD_IFACE_ADDR         = UCS_BIT(1),
-    UCT_ABI_IFACE_IS_REACHABLE_FIELD_DEVICE_ADDR_LENGTH = UCS_BIT(5)
+    UCT_ABI_IFACE_IS_REACHABLE_FIELD_DEVICE_ADDR = UCS_BIT(0),
+    UCT_ABI_IFACE_IS_REACHABLE_FIELD_IFACE_ADDR  = UCS_BIT(1)
 };
 
 /* uct_ep_is_connected_params_t, prefix */
