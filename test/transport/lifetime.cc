@@ -137,6 +137,8 @@ TEST(Lifetime, UnusedKeyFailsOnceItIsDeregistered)
         Memory remote = pair.owner.create(kind, CHUNK);
         Blob key      = pair.owner.pack(remote);
 
+        /* Another key of the kind works, so a refusal is about this one. */
+        pair.expect_put_and_get(kind, CHUNK, DIRECT);
         pair.owner.unmap(remote);
         expect_dead(pair, local, remote, key);
     });
