@@ -57,6 +57,7 @@ cuda_pool_test_SOURCES  = \
     test/transport/completion.cc \
     test/transport/containers.cc \
     test/transport/cuda_util.cc \
+    test/transport/detour.cc \
     test/transport/exit.cc \
     test/transport/fabric.cc \
     test/transport/fallback.cc \

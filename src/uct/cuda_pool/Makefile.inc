@@ -68,6 +68,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/context.h \
     src/uct/cuda_pool/copy/copier.c \
     src/uct/cuda_pool/copy/copier.h \
+    src/uct/cuda_pool/copy/detour.c \
+    src/uct/cuda_pool/copy/detour.h \
     src/uct/cuda_pool/copy/gather.h \
     src/uct/cuda_pool/copy/kernel_args.h \
     src/uct/cuda_pool/copy/kernel_copy.h \

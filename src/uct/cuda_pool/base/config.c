@@ -11,6 +11,7 @@
 #define PREFIX "CUDA_POOL_"
 
 #define BOUNCE_MAX_SIZE_MIB 128
+#define DETOUR_MAX_SIZE_MIB 4
 #define KERNEL_MAX_SIZE_MIB 4
 #define MIB_TEXT(_count)    UCS_PP_MAKE_STRING(_count) "M"
 
@@ -57,6 +58,10 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
             {"CACHE_MAX_SIZE", "inf",
              "Most bytes of peers' memory to keep mapped.", MD(cache_max_size),
              PARSER(SIZE)},
+            {"DETOUR_MAX_SIZE", MIB_TEXT(DETOUR_MAX_SIZE_MIB),
+             "Within one GPU, lone copies up to this size go through the host\n"
+             "while that is quicker than waiting for the GPU. 0 turns it off.",
+             MD(detour_max_size), PARSER(SIZE)},
             {"ENABLE_GET_ZCOPY", "auto",
              "Offer get as well as put. auto does, except among several GPUs\n"
              "with no NVLink.",
@@ -157,6 +162,7 @@ ucs_status_t uct_cuda_pool_config_apply(const uct_cuda_pool_config_t *config)
     uct_cuda_pool_config.socket_dir =
             memcpy(socket_dir, config->socket_dir, length + 1);
     resolve_auto(&uct_cuda_pool_config.bounce_max_size, BOUNCE_MAX_SIZE_MIB);
+    resolve_auto(&uct_cuda_pool_config.detour_max_size, DETOUR_MAX_SIZE_MIB);
     resolve_auto(&uct_cuda_pool_config.kernel_max_size, KERNEL_MAX_SIZE_MIB);
     return UCS_OK;
 }

@@ -22,6 +22,7 @@ typedef struct {
     int bounce_reserve;
     unsigned long cache_max_regions;
     size_t cache_max_size;
+    size_t detour_max_size;
     ucs_on_off_auto_value_t enable_get_zcopy;
     int kernel;
     size_t kernel_max_size;

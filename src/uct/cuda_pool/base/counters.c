@@ -56,6 +56,7 @@ void uct_cuda_pool_counters_visit(uct_cuda_pool_counter_cb_t callback,
     callback("cache.hit", all->cache_hits, arg);
     callback("cache.miss", all->cache_misses, arg);
     callback("cache.evict", all->cache_evictions, arg);
+    callback("detour.host", all->host_detours, arg);
     for (int cause = 0; cause < UCT_CUDA_POOL_CAUSE_LAST; ++cause) {
         VISIT(all->fallback[cause], "fallback.%s",
               uct_cuda_pool_fallback_name(cause));

@@ -31,6 +31,7 @@ typedef struct {
     uct_cuda_pool_counter_t cache_misses;
     uct_cuda_pool_counter_t cache_evictions;
     uct_cuda_pool_counter_t pool_imports;
+    uct_cuda_pool_counter_t host_detours;
     uct_cuda_pool_counter_t fallback[UCT_CUDA_POOL_CAUSE_LAST];
 } uct_cuda_pool_counters_t;
 

@@ -13,6 +13,12 @@
 #define UCT_CUDA_POOL_BATCH_CLAIMS 256U
 #define UCT_CUDA_POOL_BATCH_BYTES  (32 * UCS_MBYTE)
 
+typedef enum {
+    UCT_CUDA_POOL_ROUTE_DIRECT,
+    UCT_CUDA_POOL_ROUTE_DRIVER, /* though the kernel could copy it */
+    UCT_CUDA_POOL_ROUTE_HOST
+} uct_cuda_pool_route_t;
+
 typedef struct {
     ucs_list_link_t link;
     bool is_for_driver; /* the kernel may not copy it */
@@ -24,6 +30,8 @@ typedef struct {
 
     /* Set by the launch. */
     uct_cuda_pool_path_t path;
+    uct_cuda_pool_route_t route;
+    bool is_alone; /* nothing ran before it on the stream */
     bool has_list;
     enum {
         UCT_CUDA_POOL_SIGNAL_NONE, /* nothing of it is on the stream */
@@ -31,8 +39,9 @@ typedef struct {
         UCT_CUDA_POOL_SIGNAL_EVENT
     } signal;
     uint64_t ticket;
-    double deadline; /* by which an idle GPU sets the flag */
-    CUevent event;   /* kept when the batch is reused */
+    double launched_at;
+    double waited; /* until the last poll that found it running */
+    CUevent event; /* kept when the batch is reused */
 
     uct_cuda_pool_claim_t claims[UCT_CUDA_POOL_BATCH_CLAIMS];
     uct_cuda_pool_span_t spans[UCT_CUDA_POOL_BATCH_PIECES];

@@ -9,9 +9,6 @@
 
 #include <stdlib.h>
 
-/* Far deeper, and the driver makes a launch wait. */
-#define MAX_RUNNING 128
-
 /* Beyond these a batch is freed, so that one burst is not paid for for ever. */
 #define MAX_SPARE 64
 
@@ -91,19 +88,16 @@ static void collect_ended(uct_cuda_pool_queue_t *queue)
     while (((batch = first(&queue->running)) != NULL) &&
            uct_cuda_pool_stream_poll(&queue->stream, batch)) {
         move(batch, &queue->ended);
-        --queue->running_count;
     }
 }
 
 static bool start(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
 {
-    if ((queue->running_count == MAX_RUNNING) ||
-        !uct_cuda_pool_stream_launch(&queue->stream, batch)) {
+    if (!uct_cuda_pool_stream_launch(&queue->stream, batch)) {
         return false;
     }
 
-    ++queue->running_count;
-    queue->gather.launched_at = uct_cuda_pool_now();
+    queue->gather.launched_at = batch->launched_at;
     return true;
 }
 
@@ -274,13 +268,13 @@ ucs_status_t uct_cuda_pool_queue_arm(uct_cuda_pool_queue_t *queue,
                                      CUhostFn wake, void *arg)
 {
     if (advance(queue) || !ucs_list_is_empty(&queue->ended) ||
-        ((queue->running_count > 0) &&
+        ((queue->stream.running_count > 0) &&
          (uct_cuda_pool_now() - queue->gather.launched_at <
           SPIN_BEFORE_SLEEP))) {
         return UCS_ERR_BUSY;
     }
 
-    return ((queue->running_count == 0) ||
+    return ((queue->stream.running_count == 0) ||
             (uct_cuda_pool_stream_notify(&queue->stream, wake, arg) ==
              CUDA_SUCCESS)) ?
                    UCS_OK :

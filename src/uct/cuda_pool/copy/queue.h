@@ -23,7 +23,6 @@ typedef struct {
     ucs_list_link_t running;
     ucs_list_link_t ended;
     ucs_list_link_t spare;
-    unsigned running_count;
     unsigned spare_count;
 
     uct_cuda_pool_gather_t gather;
@@ -104,7 +103,7 @@ static inline void uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue,
                                             uct_completion_t *comp)
 {
     uct_cuda_pool_batch_t *batch = queue->open;
-    bool is_first = (queue->running_count == 0) && (batch->pieces == 0);
+    bool is_first = (queue->stream.running_count == 0) && (batch->pieces == 0);
 
     uct_cuda_pool_batch_add_span(batch, claim, span);
     uct_cuda_pool_batch_add_comp(batch, claim, comp);

@@ -14,14 +14,13 @@
 /* The driver clamps it. Our blocks then go before the application's next. */
 #define HIGHEST_PRIORITY (-100)
 
+/* Far deeper, and the driver makes a launch wait. */
+#define MAX_RUNNING 128
+
 #define MIN_BATCH_BETWEEN_GPUS 8
 
 /* A kernel that faults never sets its flag, so ask the stream now and then. */
 #define FLAG_POLLS_PER_QUERY 1024
-
-/* One block that takes this long had to wait, and the next ones would too. */
-#define BUSY_GPU_DELAY   25e-6
-#define BUSY_GPU_DETOURS 256
 
 static pthread_mutex_t streams_lock = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(streams);
@@ -48,9 +47,9 @@ ucs_status_t uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,
             .kernel_min_batch = uct_cuda_pool_config.kernel_min_batch};
     if (stream->kernel_min_batch == UCS_ULUNITS_AUTO) {
         stream->kernel_min_batch = is_one_gpu ? 1 : MIN_BATCH_BETWEEN_GPUS;
-        stream->may_detour       = true;
     }
 
+    uct_cuda_pool_detour_init(&stream->detour, is_one_gpu);
     if (enter(stream, UCS_LOG_LEVEL_ERROR, &scope) != CUDA_SUCCESS) {
         return UCS_ERR_IO_ERROR;
     }
@@ -107,6 +106,7 @@ void uct_cuda_pool_stream_cleanup(uct_cuda_pool_stream_t *stream,
             UCT_CUDA_POOL_CALL(DIAG, cuMemFreeHost, stream->pinned);
         }
 
+        uct_cuda_pool_detour_cleanup(&stream->detour);
         UCT_CUDA_POOL_CALL(DIAG, cuStreamDestroy, stream->handle);
         cuda_util_scope_leave(&scope);
     }
@@ -164,8 +164,7 @@ static CUresult launch_kernel(uct_cuda_pool_stream_t *stream,
     if (result == CUDA_SUCCESS) {
         batch->path = UCT_CUDA_POOL_PATH_KERNEL;
         if (args.done != NULL) {
-            batch->signal   = UCT_CUDA_POOL_SIGNAL_FLAG;
-            batch->deadline = uct_cuda_pool_now() + BUSY_GPU_DELAY;
+            batch->signal = UCT_CUDA_POOL_SIGNAL_FLAG;
         }
     }
 
@@ -215,16 +214,19 @@ static void record_event(const uct_cuda_pool_stream_t *stream,
     }
 }
 
-static bool takes_detour(uct_cuda_pool_stream_t *stream,
-                         const uct_cuda_pool_batch_t *batch)
+/* False leaves it to the driver's copy. */
+static bool launch_on_route(uct_cuda_pool_stream_t *stream,
+                            uct_cuda_pool_batch_t *batch)
 {
-    if ((stream->detours == 0) || (batch->span_count > 1) ||
-        (batch->bytes > UCT_CUDA_POOL_PIECE_SIZE)) {
-        return false;
+    batch->route = uct_cuda_pool_detour_choose(&stream->detour, batch);
+    if (batch->route == UCT_CUDA_POOL_ROUTE_HOST) {
+        return uct_cuda_pool_detour_launch(&stream->detour, batch->spans,
+                                           stream->handle) == CUDA_SUCCESS;
     }
 
-    --stream->detours;
-    return true;
+    return (batch->route == UCT_CUDA_POOL_ROUTE_DIRECT) &&
+           suits_kernel(stream, batch) &&
+           (launch_kernel(stream, batch) == CUDA_SUCCESS);
 }
 
 static void launch(uct_cuda_pool_stream_t *stream, uct_cuda_pool_batch_t *batch)
@@ -237,8 +239,7 @@ static void launch(uct_cuda_pool_stream_t *stream, uct_cuda_pool_batch_t *batch)
     }
 
     batch->ticket = ++stream->launches;
-    if ((!suits_kernel(stream, batch) || takes_detour(stream, batch) ||
-         (launch_kernel(stream, batch) != CUDA_SUCCESS)) &&
+    if (!launch_on_route(stream, batch) &&
         (launch_copies(stream, batch) != CUDA_SUCCESS)) {
         uct_cuda_pool_batch_fail(batch, UCS_ERR_IO_ERROR);
     }
@@ -253,15 +254,18 @@ static void launch(uct_cuda_pool_stream_t *stream, uct_cuda_pool_batch_t *batch)
 bool uct_cuda_pool_stream_launch(uct_cuda_pool_stream_t *stream,
                                  uct_cuda_pool_batch_t *batch)
 {
-    if ((batch->span_count > 1) && suits_kernel(stream, batch) &&
-        (stream->lists_taken - stream->lists_returned ==
-         UCT_CUDA_POOL_STREAM_LISTS)) {
+    if ((stream->running_count == MAX_RUNNING) ||
+        ((batch->span_count > 1) && suits_kernel(stream, batch) &&
+         (stream->lists_taken - stream->lists_returned ==
+          UCT_CUDA_POOL_STREAM_LISTS))) {
         return false;
     }
 
     batch->path     = UCT_CUDA_POOL_PATH_COPY;
     batch->signal   = UCT_CUDA_POOL_SIGNAL_NONE;
     batch->has_list = false;
+    batch->is_alone = (stream->running_count++ == 0);
+    batch->waited   = 0;
 
     /* A drain either sees these copies on the stream or has failed them. */
     pthread_mutex_lock(&stream->launch_lock);
@@ -270,6 +274,7 @@ bool uct_cuda_pool_stream_launch(uct_cuda_pool_stream_t *stream,
         launch(stream, batch);
     }
     pthread_mutex_unlock(&stream->launch_lock);
+    batch->launched_at = uct_cuda_pool_now();
     return true;
 }
 
@@ -286,10 +291,6 @@ static CUresult query(uct_cuda_pool_stream_t *stream,
         return CUDA_SUCCESS;
     }
 
-    if (stream->may_detour && (uct_cuda_pool_now() > batch->deadline)) {
-        stream->detours = BUSY_GPU_DETOURS;
-    }
-
     /* A worker that sleeps polls too rarely to be counted. */
     return ((++stream->flag_polls % FLAG_POLLS_PER_QUERY == 0) ||
             (stream->notified_launches >= batch->ticket)) ?
@@ -300,7 +301,8 @@ static CUresult query(uct_cuda_pool_stream_t *stream,
 bool uct_cuda_pool_stream_poll(uct_cuda_pool_stream_t *stream,
                                uct_cuda_pool_batch_t *batch)
 {
-    CUresult result = CUDA_SUCCESS;
+    double polled_at = uct_cuda_pool_now();
+    CUresult result  = CUDA_SUCCESS;
     cuda_util_scope_t scope;
 
     if (batch->signal == UCT_CUDA_POOL_SIGNAL_NONE) {
@@ -319,9 +321,15 @@ bool uct_cuda_pool_stream_poll(uct_cuda_pool_stream_t *stream,
     }
 
     if (result == CUDA_ERROR_NOT_READY) {
+        batch->waited = polled_at - batch->launched_at;
         return false;
     }
 
+    if (batch->signal != UCT_CUDA_POOL_SIGNAL_NONE) {
+        uct_cuda_pool_detour_learn(&stream->detour, batch);
+    }
+
+    --stream->running_count;
     stream->lists_returned += batch->has_list;
     return true;
 }

@@ -5,7 +5,7 @@
 #ifndef UCT_CUDA_POOL_STREAM_H
 #define UCT_CUDA_POOL_STREAM_H
 
-#include "batch.h"
+#include "detour.h"
 
 #include <pthread.h>
 
@@ -30,10 +30,8 @@ typedef struct {
     unsigned lists_taken; /* and given back, in the same order */
     unsigned lists_returned;
     unsigned flag_polls;
-
-    /* A kernel waits for the application's; a small driver copy does not. */
-    unsigned detours; /* lone small copies that the driver is to make */
-    bool may_detour;
+    unsigned running_count;
+    uct_cuda_pool_detour_t detour;
 } uct_cuda_pool_stream_t;
 
 ucs_status_t uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,
@@ -44,7 +42,7 @@ ucs_status_t uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,
 void uct_cuda_pool_stream_cleanup(uct_cuda_pool_stream_t *stream,
                                   ucs_list_link_t *batches);
 
-/* False if it must wait for a list. A failure goes into the batch's claims. */
+/* False if it must wait for room. A failure goes into the batch's claims. */
 bool uct_cuda_pool_stream_launch(uct_cuda_pool_stream_t *stream,
                                  uct_cuda_pool_batch_t *batch);
 

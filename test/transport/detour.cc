@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Lone copies go through the host while they would wait for the GPU. */
+
+#include "harness/connection.h"
+
+namespace {
+
+constexpr unsigned LATE_COPIES = 3;
+
+/* Gets that find the simulated GPU taken for longer than any detour lasts. */
+struct LateGets : Pair {
+    explicit LateGets(const Env &env = {})
+        : Pair(Level::UCT, env), local(initiator.create(Kind::PLAIN, 5 * MiB)),
+          remote(owner.create(Kind::POOL, local.size)),
+          packed(owner.pack(remote))
+    {
+        RemoteKey key = unpack(packed);
+
+        for (unsigned i = 0; i < LATE_COPIES; ++i) {
+            initiator.hold_copies();
+            post(Op::GET, local.slice(0, 64 * KiB), remote, key);
+            initiator.call([] {
+                pause_for(0.25);
+                node().progress();
+            });
+            initiator.release_copies();
+            CHECK_OK(flush());
+        }
+        release(key);
+    }
+
+    /* Whether a lone operation went through the host. */
+    bool goes_round(Op op, size_t size)
+    {
+        Meter meter{&initiator};
+
+        expect(op, local.slice(3, size), remote.slice(5, size), packed, DIRECT);
+        return meter["detour.host"] > 0;
+    }
+
+    Memory local;
+    Memory remote;
+    Blob packed;
+};
+
+} // namespace
+
+TEST(TransferDetour, CarriesLoneCopiesOfAnyLengthInItsRange)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+
+    for_each({4 * KiB, MiB, MiB + 1, 4 * MiB}, [&](size_t size) {
+        for (Op op : OPS) {
+            EXPECT_TRUE(late.goes_round(op, size)) << op;
+        }
+    });
+}
+
+TEST(TransferDetour, LeavesOtherSizesAlone)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late({"UCX_CUDA_POOL_DETOUR_MAX_SIZE=1M"});
+
+    EXPECT_FALSE(late.goes_round(Op::GET, (4 * KiB) - 1));
+    EXPECT_FALSE(late.goes_round(Op::GET, MiB + 1));
+    EXPECT_TRUE(late.goes_round(Op::GET, MiB));
+}
+
+TEST(TransferDetour, CanBeTurnedOff)
+{
+    need_simulator("keep the GPU busy");
+    for_each({"UCX_CUDA_POOL_DETOUR_MAX_SIZE=0", ALWAYS_KERNEL},
+             [](const char *setting) {
+                 EXPECT_FALSE(LateGets({setting}).goes_round(Op::GET, MiB));
+             });
+}
+
+TEST(TransferDetour, EndsWhenCopiesComeTogether)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+
+    late.expect_scattered(
+            Op::GET, late.local, late.remote,
+            [] {
+                return std::vector<Block>{
+                        {0, 0, 8}, {MiB, 2 * MiB, 8}, {2 * MiB, MiB, 8}};
+            },
+            DIRECT);
+    EXPECT_FALSE(late.goes_round(Op::GET, MiB));
+}
+
+TEST(TransferDetour, TriesADirectCopyAgain)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+    unsigned trips = 0;
+
+    while ((trips < 16) && late.goes_round(Op::GET, 4 * KiB)) {
+        ++trips;
+    }
+    EXPECT_GE(trips, 8U);
+    EXPECT_LT(trips, 16U);
+}
+
+TEST(TransferDetour, CopiesDirectlyWhenTheHostFails)
+{
+    need_simulator("fail a call");
+    for_each({"cuMemHostAlloc", "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync"},
+             [](const char *function) {
+                 LateGets late;
+
+                 late.initiator.fail_call(function, CUDA_SIM_ONCE,
+                                          CUDA_ERROR_OUT_OF_MEMORY);
+                 late.goes_round(Op::GET, 3 * MiB);
+                 EXPECT_EQ(late.initiator.call(
+                                   [] { return sim().failures_injected(); }),
+                           1U);
+             });
+}
+
+/* The simulator has no context switch, but its copies can start as late. */
+TEST(TransferDetour, CarriesMessagesOfProcessesThatTakeTurns)
+{
+    constexpr unsigned ROUNDS = 20;
+    Pair pair(Level::UCP, {CUDA_SIM_ENV_DELAY_US "=1000"});
+    Connection back(pair.owner, pair.initiator);
+    Memory there = pair.owner.allocate(Kind::VMM, 128 * KiB);
+    Memory first = pair.initiator.allocate(Kind::VMM, there.size);
+    Memory here  = pair.initiator.allocate(Kind::VMM, there.size);
+    Meter meter{&pair.initiator, &pair.owner};
+
+    pair.initiator.fill(first, 1);
+    pair.owner.start([=, ep = back.endpoint] {
+        for (unsigned i = 0; i < ROUNDS; ++i) {
+            ucp().post_receive(Api::TAG, ep, there);
+            CHECK_OK(node().wait());
+            ucp().post_send(Api::TAG, ep, there);
+            CHECK_OK(node().wait());
+        }
+    });
+    pair.initiator.call([=, ep = pair.endpoint] {
+        for (unsigned i = 0; i < ROUNDS; ++i) {
+            ucp().post_send(Api::TAG, ep, (i == 0) ? first : here);
+            CHECK_OK(node().wait());
+            ucp().post_receive(Api::TAG, ep, here);
+            CHECK_OK(node().wait());
+        }
+    });
+    pair.owner.finish();
+
+    EXPECT_TRUE(pair.initiator.holds(here, 1));
+    meter.expect_carried(Kind::VMM, DIRECT, there.size * 2 * ROUNDS);
+    EXPECT_GT(meter["detour.host"], 0U);
+}
