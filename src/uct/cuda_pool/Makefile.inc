@@ -101,6 +101,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/share/import.c \
     src/uct/cuda_pool/share/import.h \
     src/uct/cuda_pool/share/kind.h \
+    src/uct/cuda_pool/share/order.c \
+    src/uct/cuda_pool/share/order.h \
     src/uct/cuda_pool/share/pack.c \
     src/uct/cuda_pool/share/pack.h \
     src/uct/cuda_pool/share/parent.c \

@@ -2,6 +2,7 @@
 
 #include "import.h"
 #include "kind.h"
+#include "order.h"
 #include "reaper.h"
 
 #include <cuda_pool/base/clock.h>
@@ -10,16 +11,7 @@
 
 #include <ucs/sys/math.h>
 
-#include <string.h>
-
 #define GRANULE_MASK (UCS_BIT(UCT_CUDA_POOL_GRANULE_SHIFT) - 1)
-
-/* Segments that need the same thing of their owner, asked for together. */
-typedef struct {
-    uct_cuda_pool_segment_t *segments[UCT_CUDA_POOL_MAX_EXPORTS];
-    uct_cuda_pool_extent_t extents[UCT_CUDA_POOL_MAX_EXPORTS];
-    uint32_t count;
-} order_t;
 
 static uct_cuda_pool_cause_t diagnose(const uct_cuda_pool_rkey_t *rkey,
                                       CUresult result)
@@ -46,8 +38,9 @@ static uct_cuda_pool_cause_t diagnose(const uct_cuda_pool_rkey_t *rkey,
                                       UCT_CUDA_POOL_CAUSE_STALE_HANDLE;
 }
 
-static ucs_status_t fail(uct_cuda_pool_import_t *import,
-                         uct_cuda_pool_cause_t cause, const char *detail)
+ucs_status_t uct_cuda_pool_import_refuse(uct_cuda_pool_import_t *import,
+                                         uct_cuda_pool_cause_t cause,
+                                         const char *detail)
 {
     import->cause = cause;
     uct_cuda_pool_fallback(cause, detail);
@@ -57,8 +50,8 @@ static ucs_status_t fail(uct_cuda_pool_import_t *import,
 ucs_status_t uct_cuda_pool_import_fail(uct_cuda_pool_import_t *import,
                                        CUresult result)
 {
-    return fail(import, diagnose(import->rkey, result),
-                cuda_util_driver_error(result));
+    return uct_cuda_pool_import_refuse(import, diagnose(import->rkey, result),
+                                       cuda_util_driver_error(result));
 }
 
 static uint64_t device_bit(const uct_cuda_pool_import_t *import)
@@ -66,140 +59,13 @@ static uint64_t device_bit(const uct_cuda_pool_import_t *import)
     return UCS_BIT(import->view->context->device);
 }
 
-/* Remembers a failure with the one buffer, not with its kind. */
-static ucs_status_t blame(const uct_cuda_pool_import_t *import,
-                          uct_cuda_pool_segment_t *segment, ucs_status_t status)
+ucs_status_t uct_cuda_pool_import_blame(const uct_cuda_pool_import_t *import,
+                                        uct_cuda_pool_segment_t *segment,
+                                        ucs_status_t status)
 {
     if (status == UCS_ERR_UNREACHABLE) {
         segment->failed_devices |= device_bit(import);
         segment->failure = import->cause;
-    }
-
-    return status;
-}
-
-/* UCS_ERR_NO_ELEM asks for the same again, with the pool's handle. */
-static ucs_status_t map_segment(uct_cuda_pool_import_t *import,
-                                uct_cuda_pool_segment_t *segment,
-                                const uct_cuda_pool_handles_t *handles, int fd,
-                                bool with_pool)
-{
-    uct_cuda_pool_rkey_t *rkey             = import->rkey;
-    const uct_cuda_pool_kind_t *kind       = uct_cuda_pool_kind(rkey->key.kind);
-    const uct_cuda_pool_import_args_t args = {.cache   = &rkey->peer->cache,
-                                              .key     = &rkey->key,
-                                              .context = import->view->context,
-                                              .owner   = rkey->owner_device,
-                                              .handles = handles,
-                                              .fd      = fd,
-                                              .with_pool = with_pool};
-    CUresult result                        = kind->import(segment, &args);
-
-    if ((result == UCT_CUDA_POOL_NEEDS_POOL) && !with_pool) {
-        return UCS_ERR_NO_ELEM;
-    }
-
-    if (result != CUDA_SUCCESS) {
-        return blame(import, segment,
-                     uct_cuda_pool_import_fail(import, result));
-    }
-
-    uct_cuda_pool_cache_set_mapped(args.cache, segment, kind, args.context);
-    uct_cuda_pool_count(&uct_cuda_pool_counters.kind[rkey->key.kind].imports,
-                        1);
-    return UCS_OK;
-}
-
-static ucs_status_t accept_export(uct_cuda_pool_import_t *import,
-                                  uct_cuda_pool_segment_t *segment,
-                                  const uct_cuda_pool_export_t *record, int fd,
-                                  uint8_t flags)
-{
-    if (record->is_gone) {
-        uct_cuda_pool_cache_drop(&import->rkey->peer->cache, &segment->extent);
-        return UCS_ERR_INVALID_ADDR;
-    }
-
-    if (record->result != CUDA_SUCCESS) {
-        return blame(import, segment,
-                     fail(import, UCT_CUDA_POOL_CAUSE_EXPORT_FAILED,
-                          cuda_util_driver_error(record->result)));
-    }
-
-    segment->is_leased = true;
-    if (record->has_fd && (fd < 0)) {
-        return blame(import, segment,
-                     fail(import, UCT_CUDA_POOL_CAUSE_IMPORT_FAILED,
-                          "no descriptor arrived"));
-    }
-
-    return (flags & UCT_CUDA_POOL_EXPORT_NO_HANDLES) ?
-                   UCS_OK :
-                   map_segment(import, segment, &record->handles, fd,
-                               flags & UCT_CUDA_POOL_EXPORT_WITH_POOL);
-}
-
-/* An empty order only checks that the key's registration is live. */
-static ucs_status_t order_from_agent(uct_cuda_pool_import_t *import,
-                                     const order_t *order, uint8_t flags)
-{
-    uct_cuda_pool_rkey_t *rkey      = import->rkey;
-    uct_cuda_pool_message_t request = {
-            .header  = {.type   = UCT_CUDA_POOL_MSG_EXPORT,
-                        .flags  = flags,
-                        .count  = order->count,
-                        .ticket = rkey->key.ticket},
-            .extents = order->extents};
-    uct_cuda_pool_fds_t fds = {0};
-    unsigned taken          = 0;
-    uct_cuda_pool_message_t reply;
-    ucs_status_t status;
-    int fd;
-
-    status = uct_cuda_pool_peer_request(
-            rkey->peer, &request, UCT_CUDA_POOL_MSG_EXPORTED, &reply, &fds);
-    if ((status == UCS_OK) && (reply.header.count != order->count)) {
-        status = UCS_ERR_UNSUPPORTED;
-    }
-
-    if (status == UCS_OK) {
-        rkey->peer->epoch = ucs_max(rkey->peer->epoch, reply.header.argument);
-        rkey->epoch       = rkey->peer->epoch;
-        rkey->needs_check = false;
-    }
-
-    for (uint32_t i = 0; (status == UCS_OK) && (i < order->count); ++i) {
-        fd     = (reply.exports[i].has_fd && (taken < fds.count)) ?
-                         fds.fd[taken++] :
-                         -1;
-        status = accept_export(import, order->segments[i], &reply.exports[i],
-                               fd, flags);
-    }
-
-    uct_cuda_pool_fds_close(&fds);
-    return status;
-}
-
-static ucs_status_t place_order(uct_cuda_pool_import_t *import, order_t *order)
-{
-    uct_cuda_pool_handles_t handles = import->rkey->key.handles;
-    ucs_status_t status             = UCS_OK;
-
-    if (import->rkey->peer->is_connected) {
-        status = order_from_agent(import, order,
-                                  import->view->is_in_place ?
-                                          UCT_CUDA_POOL_EXPORT_NO_HANDLES :
-                                          0);
-        return (status == UCS_ERR_NO_ELEM) ?
-                       order_from_agent(import, order,
-                                        UCT_CUDA_POOL_EXPORT_WITH_POOL) :
-                       status;
-    }
-
-    for (uint32_t i = 0; (status == UCS_OK) && (i < order->count); ++i) {
-        memcpy(handles.memory, order->segments[i]->handle,
-               sizeof(handles.memory));
-        status = map_segment(import, order->segments[i], &handles, -1, true);
     }
 
     return status;
@@ -221,12 +87,13 @@ static ucs_status_t map_segments(uct_cuda_pool_import_t *import,
                                  size_t count)
 {
     ucs_status_t status = UCS_OK;
-    order_t order;
+    uct_cuda_pool_order_t order;
 
     order.count = 0;
     for (size_t i = 0; (status == UCS_OK) && (i < count); ++i) {
         if (segments[i]->failed_devices & device_bit(import)) {
-            return fail(import, segments[i]->failure, NULL);
+            return uct_cuda_pool_import_refuse(import, segments[i]->failure,
+                                               NULL);
         }
 
         if (is_wanting(import, segments[i])) {
@@ -236,7 +103,7 @@ static ucs_status_t map_segments(uct_cuda_pool_import_t *import,
 
         if ((order.count == UCT_CUDA_POOL_MAX_EXPORTS) ||
             ((order.count > 0) && (i == count - 1))) {
-            status      = place_order(import, &order);
+            status      = uct_cuda_pool_order_place(import, &order);
             order.count = 0;
         }
     }
@@ -245,7 +112,7 @@ static ucs_status_t map_segments(uct_cuda_pool_import_t *import,
     if ((status == UCS_OK) &&
         (import->rkey->needs_check ||
          (import->rkey->epoch < import->rkey->peer->epoch))) {
-        status = order_from_agent(import, &order, 0);
+        status = uct_cuda_pool_order_place(import, &order);
     }
 
     return status;
@@ -286,8 +153,9 @@ static ucs_status_t reach_segments(uct_cuda_pool_import_t *import,
     for (size_t i = 0; i < count; ++i) {
         result = segments[i]->kind->reach(segments[i], view->context, &address);
         if (result != CUDA_SUCCESS) {
-            return blame(import, segments[i],
-                         uct_cuda_pool_import_fail(import, result));
+            return uct_cuda_pool_import_blame(
+                    import, segments[i],
+                    uct_cuda_pool_import_fail(import, result));
         }
 
         /* It is the same for all: they share a mirror. */
@@ -311,7 +179,8 @@ static ucs_status_t import_range(uct_cuda_pool_import_t *import,
     if ((rkey->owner_device >= 0) &&
         !cuda_util_device_can_access(import->view->context->device,
                                      rkey->owner_device)) {
-        return fail(import, UCT_CUDA_POOL_CAUSE_NO_PEER_ACCESS, NULL);
+        return uct_cuda_pool_import_refuse(
+                import, UCT_CUDA_POOL_CAUSE_NO_PEER_ACCESS, NULL);
     }
 
     if (!rkey->is_bound) {

@@ -29,6 +29,16 @@ typedef struct {
 /* Brings the cache up to date with the key, unless the key is the stale one. */
 ucs_status_t uct_cuda_pool_import_bind(uct_cuda_pool_import_t *import);
 
+/* Tells the cause. Returns UCS_ERR_UNREACHABLE. */
+ucs_status_t uct_cuda_pool_import_refuse(uct_cuda_pool_import_t *import,
+                                         uct_cuda_pool_cause_t cause,
+                                         const char *detail);
+
+/* Remembers a refusal with the one buffer, not its kind. Returns `status`. */
+ucs_status_t uct_cuda_pool_import_blame(const uct_cuda_pool_import_t *import,
+                                        uct_cuda_pool_segment_t *segment,
+                                        ucs_status_t status);
+
 /* Tells what a driver error means. Returns UCS_ERR_UNREACHABLE. */
 ucs_status_t uct_cuda_pool_import_fail(uct_cuda_pool_import_t *import,
                                        CUresult result);
