@@ -59,6 +59,38 @@ TEST(Lifetime, UnusedKeyFailsAsSoonAsItsMemoryIsReplaced)
     });
 }
 
+/* Its handle opens onto the successor, before the owner says that it is stale.
+ */
+TEST(Lifetime, StaleHandleInAKeyDoesNotShadowALargerSuccessor)
+{
+    Pair pair(Level::UCT);
+    Memory local = pair.initiator.create(Kind::PLAIN, 12 * MiB);
+
+    pair.initiator.expect_errors();
+    for (int round = 0; round < 5; ++round) {
+        Memory old = pair.owner.create(Kind::PLAIN, 4 * MiB);
+        Blob stale = pair.owner.pack(old);
+
+        pair.owner.deallocate(old);
+        Memory successor = pair.owner.create(Kind::PLAIN, local.size);
+        Blob fresh       = pair.owner.pack(successor);
+        unsigned seed    = fresh_seed();
+        Meter meter{&pair.initiator};
+
+        pair.owner.fill(successor, seed);
+        pair.initiator.call([=, ep = pair.endpoint] {
+            CHECK(node().transfer(Op::GET, ep, local.slice(0, old.size),
+                                  old.address, stale) != UCS_OK);
+            CHECK_OK(node().transfer(Op::GET, ep, local, successor.address,
+                                     fresh));
+        });
+        EXPECT_TRUE(pair.initiator.holds(local, seed));
+        meter.expect_carried(Kind::PLAIN, DIRECT, local.size);
+        pair.owner.unmap(old);
+        pair.owner.destroy(successor);
+    }
+}
+
 TEST(Lifetime, UsedKeyFailsOnceTheOwnerHasNoticed)
 {
     for_each({"UCX_MEM_EVENTS=y", "UCX_MEM_EVENTS=n"}, [](const char *events) {

@@ -61,7 +61,9 @@ enum {
     /* `handles` is enough to map it, with no socket. */
     UCT_CUDA_POOL_KEY_HAS_HANDLES = 1 << 2,
     /* It is for a message in PEER error mode, where UCX has no pipeline. */
-    UCT_CUDA_POOL_KEY_PEER_MODE = 1 << 3
+    UCT_CUDA_POOL_KEY_PEER_MODE = 1 << 3,
+    /* `handles` may be opened before the agent has vouched for the key. */
+    UCT_CUDA_POOL_KEY_HAS_LEGACY_HANDLE = 1 << 4
 };
 
 typedef struct {

@@ -64,6 +64,8 @@ static ucs_status_t import_partner(uct_cuda_pool_job_t *job,
         return UCS_ERR_UNREACHABLE;
     }
 
+    /* Only its owner says which memory a key maps to. */
+    job->partner->key.flags &= ~UCT_CUDA_POOL_KEY_HAS_LEGACY_HANDLE;
     job->partner->needs_check = !uct_cuda_pool_range_holds(
             voucher->address, voucher->length, ticket->address, ticket->length);
     ucs_carray_for_each(move, job->request.moves, job->request.header.count)

@@ -21,8 +21,12 @@ static ucs_status_t ask_agent(uct_cuda_pool_rkey_t *rkey,
     ucs_status_t status;
 
     while (missing > 0) {
-        status = uct_cuda_pool_peer_request(
-                rkey->peer, &request, UCT_CUDA_POOL_MSG_EXTENTS, &reply, NULL);
+        status = uct_cuda_pool_peer_ask(rkey->peer, &request);
+        if (status == UCS_OK) {
+            status = uct_cuda_pool_peer_await(
+                    rkey->peer, UCT_CUDA_POOL_MSG_EXTENTS, &reply, NULL);
+        }
+
         if (status != UCS_OK) {
             return status;
         }

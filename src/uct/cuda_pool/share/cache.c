@@ -227,6 +227,25 @@ void uct_cuda_pool_cache_drop(uct_cuda_pool_cache_t *cache,
     }
 }
 
+void uct_cuda_pool_cache_forget(uct_cuda_pool_cache_t *cache,
+                                const uct_cuda_pool_extent_t *extent)
+{
+    size_t index = uct_cuda_pool_cache_search(cache, extent->address);
+    uct_cuda_pool_rkey_t *rkey, *next;
+
+    if (!is_at(cache, index, extent)) {
+        return;
+    }
+
+    ucs_list_for_each_safe(rkey, next, &cache->keys, link) {
+        if (relies_on(rkey, extent)) {
+            unbind(rkey);
+        }
+    }
+
+    remove_at(cache, index);
+}
+
 void uct_cuda_pool_cache_clear(uct_cuda_pool_cache_t *cache,
                                ucs_status_t status)
 {
@@ -348,7 +367,7 @@ static bool withhold(uct_cuda_pool_rkey_t *rkey)
 void uct_cuda_pool_cache_evict_oldest(uct_cuda_pool_cache_t *cache, double now)
 {
     uct_cuda_pool_segment_t *segment = oldest(cache);
-    uct_cuda_pool_rkey_t *rkey, *next;
+    uct_cuda_pool_rkey_t *rkey;
 
     ucs_list_for_each(rkey, &cache->keys, link) {
         if (relies_on(rkey, &segment->extent) && !withhold(rkey)) {
@@ -357,14 +376,7 @@ void uct_cuda_pool_cache_evict_oldest(uct_cuda_pool_cache_t *cache, double now)
         }
     }
 
-    ucs_list_for_each_safe(rkey, next, &cache->keys, link) {
-        if (relies_on(rkey, &segment->extent)) {
-            unbind(rkey);
-        }
-    }
-
-    remove_at(cache,
-              uct_cuda_pool_cache_search(cache, segment->extent.address));
+    uct_cuda_pool_cache_forget(cache, &segment->extent);
     uct_cuda_pool_count(&uct_cuda_pool_counters.cache_evictions, 1);
 }
 

@@ -84,6 +84,10 @@ ucs_status_t uct_cuda_pool_cache_insert(uct_cuda_pool_cache_t *cache,
 void uct_cuda_pool_cache_drop(uct_cuda_pool_cache_t *cache,
                               const uct_cuda_pool_extent_t *extent);
 
+/* Unmaps an extent that no key is ready to use. Its keys stay good. */
+void uct_cuda_pool_cache_forget(uct_cuda_pool_cache_t *cache,
+                                const uct_cuda_pool_extent_t *extent);
+
 /* Fails the keys of one registration, and waits for their copies. */
 void uct_cuda_pool_cache_revoke(uct_cuda_pool_cache_t *cache,
                                 uint64_t registration);

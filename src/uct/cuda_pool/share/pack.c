@@ -103,6 +103,24 @@ static CUresult add_one_extent(uct_cuda_pool_region_t *region,
     return result;
 }
 
+/* The flags that the key would get with handles; 0 if they are of no use. */
+static uint8_t wanted_handles(uct_cuda_pool_region_t *region,
+                              const uct_cuda_pool_key_t *key)
+{
+    /* Without fabric support we are unreachable wherever the socket is. */
+    uint8_t flags = (cuda_util_fabric_probe() == CUDA_SUCCESS) ?
+                            UCT_CUDA_POOL_KEY_HAS_HANDLES :
+                            0;
+
+    /* It saves new memory a round trip. Later keys mostly hit the cache. */
+    if ((key->kind == CUDA_UTIL_KIND_PLAIN) && !region->has_packed) {
+        region->has_packed = true;
+        flags |= UCT_CUDA_POOL_KEY_HAS_LEGACY_HANDLE;
+    }
+
+    return flags;
+}
+
 void uct_cuda_pool_pack_handles(uct_cuda_pool_region_t *region,
                                 uct_cuda_pool_key_t *key)
 {
@@ -110,10 +128,10 @@ void uct_cuda_pool_pack_handles(uct_cuda_pool_region_t *region,
     cuda_util_pointer_t pointer;
     cuda_util_scope_t scope;
     CUresult result;
+    uint8_t flags;
 
-    /* Without fabric support we are unreachable wherever the socket is. */
     if (!(key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE) ||
-        (cuda_util_fabric_probe() != CUDA_SUCCESS)) {
+        ((flags = wanted_handles(region, key)) == 0)) {
         return;
     }
 
@@ -138,6 +156,6 @@ void uct_cuda_pool_pack_handles(uct_cuda_pool_region_t *region,
     if (uct_cuda_pool_log_result(UCS_LOG_LEVEL_DIAG,
                                  "exporting a key's handles",
                                  result) == CUDA_SUCCESS) {
-        key->flags |= UCT_CUDA_POOL_KEY_HAS_HANDLES;
+        key->flags |= flags;
     }
 }

@@ -11,7 +11,10 @@
 void uct_cuda_pool_pack(uct_cuda_pool_region_t *region, uint64_t address,
                         uint64_t length, uct_cuda_pool_key_t *key);
 
-/* Adds what a peer with no socket needs, where fabric handles work. */
+/*
+ * Adds what a peer with no socket needs, where fabric handles work, and to the
+ * first key of plain memory its handle.
+ */
 void uct_cuda_pool_pack_handles(uct_cuda_pool_region_t *region,
                                 uct_cuda_pool_key_t *key);
 

@@ -81,21 +81,28 @@ void uct_cuda_pool_peer_put(uct_cuda_pool_peer_t *peer)
     }
 }
 
-ucs_status_t uct_cuda_pool_peer_request(uct_cuda_pool_peer_t *peer,
-                                        uct_cuda_pool_message_t *request,
-                                        uct_cuda_pool_message_type_t reply_type,
-                                        uct_cuda_pool_message_t *reply,
-                                        uct_cuda_pool_fds_t *fds)
+ucs_status_t uct_cuda_pool_peer_ask(uct_cuda_pool_peer_t *peer,
+                                    uct_cuda_pool_message_t *request)
 {
-    double deadline = uct_cuda_pool_now() + uct_cuda_pool_config.timeout;
     ucs_status_t status;
 
+    peer->deadline = uct_cuda_pool_now() + uct_cuda_pool_config.timeout;
     request->header.sequence = ++peer->sequence;
-    status = uct_cuda_pool_socket_send(peer->requests, request, NULL, deadline);
+    status = uct_cuda_pool_socket_send(peer->requests, request, NULL,
+                                       peer->deadline);
+    return (status == UCS_ERR_TIMED_OUT) ? UCS_ERR_ENDPOINT_TIMEOUT : status;
+}
+
+ucs_status_t uct_cuda_pool_peer_await(uct_cuda_pool_peer_t *peer,
+                                      uct_cuda_pool_message_type_t reply_type,
+                                      uct_cuda_pool_message_t *reply,
+                                      uct_cuda_pool_fds_t *fds)
+{
+    ucs_status_t status = UCS_OK;
 
     /* Replies to requests that timed out may come first. */
     while (status == UCS_OK) {
-        status = uct_cuda_pool_socket_receive(peer->requests, deadline,
+        status = uct_cuda_pool_socket_receive(peer->requests, peer->deadline,
                                               peer->packet, reply, fds);
         if ((status == UCS_OK) && (reply->header.sequence == peer->sequence) &&
             (reply->header.type == reply_type)) {

@@ -39,7 +39,8 @@ typedef struct {
     int requests;
     int notices;
     uint64_t sequence;
-    uint64_t epoch; /* the latest that we have heard of */
+    double deadline; /* of the last request */
+    uint64_t epoch;  /* the latest that we have heard of */
     uct_cuda_pool_cache_t cache;
     uct_cuda_pool_verdict_t verdicts[UCT_CUDA_POOL_MAX_VERDICTS];
     unsigned verdict_count; /* ever made; the oldest are overwritten */
@@ -52,15 +53,17 @@ uct_cuda_pool_peer_t *uct_cuda_pool_peer_create(uint64_t id, uint64_t machine);
 void uct_cuda_pool_peer_put(uct_cuda_pool_peer_t *peer);
 
 /*
- * With the lock held: asks the peer's agent and waits for the reply, which is
- * good until the next request. Returns the reply's status, or
- * UCS_ERR_ENDPOINT_TIMEOUT or UCS_ERR_CONNECTION_RESET. `fds` may be NULL.
+ * With the lock held from one to the other: these ask the peer's agent, and
+ * wait for the reply, which is good until the next request. They give the
+ * reply's status, UCS_ERR_ENDPOINT_TIMEOUT or UCS_ERR_CONNECTION_RESET. `fds`
+ * may be NULL.
  */
-ucs_status_t uct_cuda_pool_peer_request(uct_cuda_pool_peer_t *peer,
-                                        uct_cuda_pool_message_t *request,
-                                        uct_cuda_pool_message_type_t reply_type,
-                                        uct_cuda_pool_message_t *reply,
-                                        uct_cuda_pool_fds_t *fds);
+ucs_status_t uct_cuda_pool_peer_ask(uct_cuda_pool_peer_t *peer,
+                                    uct_cuda_pool_message_t *request);
+ucs_status_t uct_cuda_pool_peer_await(uct_cuda_pool_peer_t *peer,
+                                      uct_cuda_pool_message_type_t reply_type,
+                                      uct_cuda_pool_message_t *reply,
+                                      uct_cuda_pool_fds_t *fds);
 
 /* With the lock held: the descriptors in a late reply would pin memory. */
 void uct_cuda_pool_peer_discard_replies(uct_cuda_pool_peer_t *peer);

@@ -28,6 +28,7 @@ typedef struct {
     uint64_t handles_buffer_id;
     uct_cuda_pool_handles_t handles;
     ucs_list_link_t listings;
+    atomic_bool has_packed;
 
     struct uct_cuda_pool_allocation *allocation; /* if we allocated it */
 } uct_cuda_pool_region_t;
