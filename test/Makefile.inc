@@ -54,6 +54,7 @@ cuda_pool_test_SOURCES  = \
     test/harness/wire.h \
     test/transport/allocation.cc \
     test/transport/cache.cc \
+    test/transport/churn.cc \
     test/transport/completion.cc \
     test/transport/containers.cc \
     test/transport/cuda_util.cc \

@@ -95,6 +95,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/share/bind.c \
     src/uct/cuda_pool/share/cache.c \
     src/uct/cuda_pool/share/cache.h \
+    src/uct/cuda_pool/share/churn.c \
+    src/uct/cuda_pool/share/churn.h \
     src/uct/cuda_pool/share/direct.h \
     src/uct/cuda_pool/share/directory.c \
     src/uct/cuda_pool/share/directory.h \

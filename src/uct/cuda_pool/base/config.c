@@ -12,6 +12,7 @@
 
 #define BOUNCE_MAX_SIZE_MIB 128
 #define DETOUR_MAX_SIZE_MIB 4
+#define SHORT_LIVED_COUNT   4
 #define KERNEL_MAX_SIZE_MIB 4
 #define MIB_TEXT(_count)    UCS_PP_MAKE_STRING(_count) "M"
 
@@ -91,6 +92,12 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
              "auto is 1M, but 64K for messages in PEER error mode, and 8M for\n"
              "other messages within one GPU.",
              MD(relay_min_size), PARSER(SIZE)},
+            {"SHORT_LIVED_COUNT", UCS_PP_MAKE_STRING(SHORT_LIVED_COUNT),
+             "Once a peer has freed this many VMM buffers in a row after one\n"
+             "message each, its new ones take UCX's pipeline until one is "
+             "sent\n"
+             "twice. inf maps them all.",
+             MD(short_lived_count), PARSER(COUNT)},
             {"SOCKET_DIR", "",
              "Directory for the agent's socket, for processes that share no\n"
              "network namespace. Empty means an abstract socket.",
@@ -164,6 +171,10 @@ ucs_status_t uct_cuda_pool_config_apply(const uct_cuda_pool_config_t *config)
     resolve_auto(&uct_cuda_pool_config.bounce_max_size, BOUNCE_MAX_SIZE_MIB);
     resolve_auto(&uct_cuda_pool_config.detour_max_size, DETOUR_MAX_SIZE_MIB);
     resolve_auto(&uct_cuda_pool_config.kernel_max_size, KERNEL_MAX_SIZE_MIB);
+    if (config->short_lived_count == UCS_ULUNITS_AUTO) {
+        uct_cuda_pool_config.short_lived_count = SHORT_LIVED_COUNT;
+    }
+
     return UCS_OK;
 }
 

@@ -31,6 +31,7 @@ typedef struct {
     ucs_on_off_auto_value_t ptr_workaround;
     int relay;
     size_t relay_min_size;
+    unsigned long short_lived_count;
     char *socket_dir;
     int stats;
     double timeout;

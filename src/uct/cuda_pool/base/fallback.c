@@ -78,7 +78,11 @@ static const struct {
         CAUSE(NO_KERNEL, "no_kernel",
               "the copy kernel did not load, so small operations are not "
               "batched",
-              "build with a CUDA Toolkit that suits this GPU and driver")};
+              "build with a CUDA Toolkit that suits this GPU and driver"),
+        CAUSE(SHORT_LIVED, "short_lived",
+              "a peer frees each VMM buffer after one message, so UCX's "
+              "pipeline is quicker than mapping it",
+              "for zero copy, send from buffers that stay mapped")};
 
 const char *uct_cuda_pool_fallback_name(uct_cuda_pool_cause_t cause)
 {

@@ -134,6 +134,16 @@ static ucs_status_t learn(uct_cuda_pool_import_t *import)
     return status;
 }
 
+static void count_message(uct_cuda_pool_cache_t *cache,
+                          const uct_cuda_pool_key_t *key)
+{
+    size_t first = uct_cuda_pool_cache_search(cache, key->ticket.address);
+
+    if (++cache->segments[first]->message_count == 2) {
+        uct_cuda_pool_churn_note_reuse(&cache->churn);
+    }
+}
+
 ucs_status_t uct_cuda_pool_import_bind(uct_cuda_pool_import_t *import)
 {
     uct_cuda_pool_rkey_t *rkey   = import->rkey;
@@ -148,6 +158,10 @@ ucs_status_t uct_cuda_pool_import_bind(uct_cuda_pool_import_t *import)
         if (status != UCS_OK) {
             return status;
         }
+    }
+
+    if (rkey->has_pipeline) {
+        count_message(cache, &rkey->key);
     }
 
     ucs_list_add_head(&cache->keys, &rkey->link);

@@ -213,6 +213,10 @@ void uct_cuda_pool_caches_finish_drops(void)
 
 static void drop_at(uct_cuda_pool_cache_t *cache, size_t index)
 {
+    if (cache->segments[index]->message_count == 1) {
+        uct_cuda_pool_churn_note_waste(&cache->churn);
+    }
+
     fail_keys(cache, &cache->segments[index]->extent, UCS_ERR_INVALID_ADDR);
     remove_at(cache, index);
 }

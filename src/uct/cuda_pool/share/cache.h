@@ -8,6 +8,7 @@
 #ifndef UCT_CUDA_POOL_CACHE_H
 #define UCT_CUDA_POOL_CACHE_H
 
+#include "churn.h"
 #include "directory.h"
 
 #include <cuda_pool/key/cause.h>
@@ -38,6 +39,7 @@ typedef struct uct_cuda_pool_segment {
     bool is_leased;          /* the owner will tell us when it is freed */
     uint64_t failed_devices; /* a bit for each that could not import it */
     uct_cuda_pool_cause_t failure;
+    uint64_t message_count; /* that started in it and had a choice of path */
 
     /* Once mapped. */
     const struct uct_cuda_pool_kind *kind;
@@ -56,6 +58,7 @@ typedef struct {
     ucs_list_link_t by_age; /* the mapped ones, least recently used first */
     ucs_list_link_t parents;
     ucs_list_link_t keys; /* those that rely on these segments */
+    uct_cuda_pool_churn_t churn;
 } uct_cuda_pool_cache_t;
 
 void uct_cuda_pool_cache_init(uct_cuda_pool_cache_t *cache);

@@ -99,6 +99,7 @@ static ucs_status_t map_segments(uct_cuda_pool_import_t *import,
         if (is_wanting(import, segments[i])) {
             order.segments[order.count]  = segments[i];
             order.extents[order.count++] = segments[i]->extent;
+            ++import->ordered_count;
         }
 
         if ((order.count == UCT_CUDA_POOL_MAX_EXPORTS) ||
@@ -173,6 +174,7 @@ static ucs_status_t import_range(uct_cuda_pool_import_t *import,
 {
     uct_cuda_pool_rkey_t *rkey   = import->rkey;
     uct_cuda_pool_cache_t *cache = &rkey->peer->cache;
+    double started_at            = uct_cuda_pool_now();
     ucs_status_t status          = UCS_OK;
     size_t first, count;
 
@@ -198,12 +200,17 @@ static ucs_status_t import_range(uct_cuda_pool_import_t *import,
         status = reach_segments(import, cache->segments + first, count);
     }
 
-    if (status == UCS_OK) {
-        uct_cuda_pool_view_set_ready(rkey, import->view, address,
-                                     end - address);
+    if (status != UCS_OK) {
+        return status;
     }
 
-    return status;
+    if (rkey->has_pipeline && (import->ordered_count > 0)) {
+        cache->churn.chunk_time =
+                (uct_cuda_pool_now() - started_at) / import->ordered_count;
+    }
+
+    uct_cuda_pool_view_set_ready(rkey, import->view, address, end - address);
+    return UCS_OK;
 }
 
 ucs_status_t uct_cuda_pool_import(uct_cuda_pool_rkey_t *rkey,

@@ -24,6 +24,7 @@ typedef struct {
     uct_cuda_pool_rkey_t *rkey;
     uct_cuda_pool_view_t *view;
     uct_cuda_pool_cause_t cause;
+    unsigned ordered_count; /* of segments that were not mapped yet */
 } uct_cuda_pool_import_t;
 
 /* Brings the cache up to date with the key, unless the key is the stale one. */

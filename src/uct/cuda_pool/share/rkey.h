@@ -33,7 +33,8 @@ typedef struct {
     _Atomic(uct_cuda_pool_view_t *) views;
     uint64_t gpu_tag;
     uct_cuda_pool_peer_t *peer;
-    int owner_device; /* -1 if hidden */
+    int owner_device;  /* -1 if hidden */
+    bool has_pipeline; /* it is for a VMM message that UCX could carry too */
 
     /* Under the peer's lock. */
     ucs_list_link_t link;

@@ -136,6 +136,22 @@ static bool accepts_without_socket(uct_cuda_pool_rkey_t *rkey,
     return probe(rkey, context);
 }
 
+static bool is_short_lived(const uct_cuda_pool_rkey_t *rkey)
+{
+    uct_cuda_pool_peer_t *peer = rkey->peer;
+    bool is_refused;
+
+    if (!rkey->has_pipeline || (peer->cache.churn.refusals_left == 0)) {
+        return false;
+    }
+
+    pthread_mutex_lock(&peer->lock);
+    is_refused = !uct_cuda_pool_cache_matches(&peer->cache, &rkey->key) &&
+                 uct_cuda_pool_churn_refuses(&peer->cache.churn, &rkey->key);
+    pthread_mutex_unlock(&peer->lock);
+    return is_refused;
+}
+
 static bool accepts(uct_cuda_pool_rkey_t *rkey, ucs_sys_device_t local_device)
 {
     const uct_cuda_pool_key_t *key   = &rkey->key;
@@ -163,6 +179,14 @@ static bool accepts(uct_cuda_pool_rkey_t *rkey, ucs_sys_device_t local_device)
     if (!(key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE)) {
         uct_cuda_pool_fallback(key->cause, NULL);
         return true;
+    }
+
+    /* UCP names the local device only when it unpacks the key of a message. */
+    rkey->has_pipeline = (key->kind == CUDA_UTIL_KIND_VMM) &&
+                         (local_device != UCS_SYS_DEVICE_ID_UNKNOWN) &&
+                         !(key->flags & UCT_CUDA_POOL_KEY_PEER_MODE);
+    if (is_short_lived(rkey)) {
+        return refuse(UCT_CUDA_POOL_CAUSE_SHORT_LIVED, NULL);
     }
 
     return !is_hidden || (context == NULL) || probe(rkey, context);

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* VMM buffers that live for one message are left to UCX's pipeline. */
+
+#include "harness/connection.h"
+
+namespace {
+
+/* The default of UCX_CUDA_POOL_SHORT_LIVED_COUNT. */
+constexpr unsigned WASTED = 4;
+constexpr size_t SIZE     = 2 * CHUNK;
+
+struct Churning : Pair {
+    explicit Churning(Level level, const Env &env = {})
+        : Pair(level, env), received(initiator.allocate(Kind::PLAIN, SIZE))
+    {
+    }
+
+    /* Whether the initiator mapped the buffer for its message. */
+    bool maps(const Memory &sent)
+    {
+        unsigned seed = fresh_seed();
+        Meter meter{&initiator};
+
+        owner.fill(sent, seed);
+        initiator.call([ep = endpoint, memory = received] {
+            ucp().post_receive(Api::TAG, ep, memory);
+        });
+        CHECK_OK(owner.call([=, ep = back.endpoint] {
+            ucp().post_send(Api::TAG, ep, sent);
+            return node().wait();
+        }));
+        CHECK_OK(initiator.call([] { return node().wait(); }));
+        EXPECT_TRUE(initiator.holds(received, seed));
+
+        bool is_refused = meter["fallback.short_lived"] > 0;
+        EXPECT_EQ(meter["bytes.@(pool|vmm).*"],
+                  (is_refused || (sent.kind == Kind::PLAIN)) ? 0 : SIZE);
+        return !is_refused;
+    }
+
+    /* Returns how many were mapped. */
+    unsigned send_and_free(Kind kind, unsigned count)
+    {
+        unsigned mapped = 0;
+
+        for (unsigned i = 0; i < count; ++i) {
+            Memory sent = owner.allocate(kind, SIZE);
+
+            mapped += maps(sent);
+            owner.deallocate(sent);
+        }
+        return mapped;
+    }
+
+    void start_refusals()
+    {
+        need_ucx(19);
+        EXPECT_EQ(send_and_free(Kind::VMM, WASTED), WASTED);
+        CHECK(within(5, [&] { return send_and_free(Kind::VMM, 1) == 0; }));
+    }
+
+    Connection back{owner, initiator};
+    Memory received;
+};
+
+} // namespace
+
+TEST(TransferChurn, LeavesShortLivedBuffersToThePipeline)
+{
+    Churning pair(Level::UCP);
+
+    pair.start_refusals();
+    EXPECT_EQ(pair.send_and_free(Kind::VMM, 10), 0U);
+    expect_explained(pair.initiator, "short_lived");
+}
+
+TEST(TransferChurn, MapsAgainOnceABufferIsSentTwice)
+{
+    Churning pair(Level::UCP);
+
+    pair.start_refusals();
+    Memory kept = pair.owner.allocate(Kind::VMM, SIZE);
+
+    EXPECT_FALSE(pair.maps(kept));
+    EXPECT_TRUE(pair.maps(kept));
+    EXPECT_EQ(pair.send_and_free(Kind::VMM, WASTED), WASTED);
+}
+
+TEST(TransferChurn, RefusesNothingElse)
+{
+    Churning pair(Level::UCP);
+    Memory kept = pair.owner.allocate(Kind::VMM, SIZE);
+
+    EXPECT_TRUE(pair.maps(kept));
+    EXPECT_TRUE(pair.maps(kept));
+    pair.start_refusals();
+    EXPECT_TRUE(pair.maps(kept));
+    EXPECT_EQ(pair.send_and_free(Kind::POOL, 2), 2U);
+    EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 2), 2U);
+    pair.expect_put_and_get(Kind::VMM, SIZE, DIRECT);
+    EXPECT_EQ(pair.send_and_free(Kind::VMM, 1), 0U);
+}
+
+TEST(TransferChurn, MapsBuffersThatAreKeptOrSentTwice)
+{
+    Churning pair(Level::UCP);
+
+    for (unsigned i = 0; i < 2 * WASTED; ++i) {
+        Memory twice = pair.owner.allocate(Kind::VMM, SIZE);
+
+        EXPECT_TRUE(pair.maps(pair.owner.allocate(Kind::VMM, SIZE)));
+        EXPECT_TRUE(pair.maps(twice));
+        EXPECT_TRUE(pair.maps(twice));
+        pair.owner.deallocate(twice);
+    }
+}
+
+TEST(TransferChurn, MapsEveryBufferInPeerModeOrWhenTold)
+{
+    EXPECT_EQ(Churning(Level::UCP_PEER_MODE).send_and_free(Kind::VMM, 10), 10U);
+    EXPECT_EQ(Churning(Level::UCP, {"UCX_CUDA_POOL_SHORT_LIVED_COUNT=inf"})
+                      .send_and_free(Kind::VMM, 10),
+              10U);
+}
