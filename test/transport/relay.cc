@@ -136,6 +136,29 @@ TEST(TransferRelay, BatchesScatteredBlocks)
     }
 }
 
+TEST(TransferRelay, SendsAFewSmallBlocksThroughTheHostTogether)
+{
+    Pair pair(Level::UCT);
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, MiB);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
+
+    for (Op op : OPS) {
+        pair.expect_scattered(
+                op, local, remote,
+                [] {
+                    std::vector<Block> blocks;
+
+                    for (size_t i = 0; i < 48; ++i) {
+                        blocks.push_back({(i * 4 * KiB) + 1,
+                                          ((i * 7) % 48) * 4 * KiB,
+                                          1 + (i * 83)});
+                    }
+                    return blocks;
+                },
+                "relay_host");
+    }
+}
+
 /* A KV cache is posted block by block, each block in every layer's region. */
 TEST(TransferRelay, BatchesBlocksInterleavedOverRegions)
 {

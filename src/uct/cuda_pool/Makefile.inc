@@ -90,6 +90,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/relay/job.h \
     src/uct/cuda_pool/relay/parcel.c \
     src/uct/cuda_pool/relay/parcel.h \
+    src/uct/cuda_pool/relay/payload.c \
+    src/uct/cuda_pool/relay/payload.h \
     src/uct/cuda_pool/relay/request.c \
     src/uct/cuda_pool/relay/request.h \
     src/uct/cuda_pool/relay/server.c \

@@ -2,26 +2,10 @@
 
 #include "copier.h"
 
-#include <cuda_pool/base/log.h>
-
 void uct_cuda_pool_copier_init(uct_cuda_pool_copier_t *copier)
 {
     *copier = (uct_cuda_pool_copier_t){0};
     ucs_list_head_init(&copier->queues);
-}
-
-static void destroy_host_stream(uct_cuda_pool_copier_t *copier)
-{
-    cuda_util_scope_t scope;
-
-    if ((copier->host_context != NULL) &&
-        (uct_cuda_pool_context_enter(copier->host_context, &scope) ==
-         CUDA_SUCCESS)) {
-        UCT_CUDA_POOL_CALL(DIAG, cuStreamDestroy, copier->host_stream);
-        cuda_util_scope_leave(&scope);
-    }
-
-    copier->host_context = NULL;
 }
 
 void uct_cuda_pool_copier_cleanup(uct_cuda_pool_copier_t *copier)
@@ -30,8 +14,6 @@ void uct_cuda_pool_copier_cleanup(uct_cuda_pool_copier_t *copier)
         uct_cuda_pool_queue_destroy(ucs_list_extract_head(
                 &copier->queues, uct_cuda_pool_queue_t, link));
     }
-
-    destroy_host_stream(copier);
 }
 
 uct_cuda_pool_queue_t *
@@ -76,51 +58,4 @@ ucs_status_t uct_cuda_pool_copier_arm(uct_cuda_pool_copier_t *copier,
     }
 
     return status;
-}
-
-static CUresult host_copy(uct_cuda_pool_copier_t *copier,
-                          const uct_cuda_pool_context_t *context,
-                          uct_cuda_pool_host_span_t span, bool is_to_host)
-{
-    CUresult result;
-
-    if (copier->host_context != context) {
-        destroy_host_stream(copier);
-        if (UCT_CUDA_POOL_CALL(DIAG, cuStreamCreate, &copier->host_stream,
-                               CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
-            copier->host_context = context;
-        } else {
-            /* On a full GPU, this is the only stream that can be had. */
-            copier->host_stream = CU_STREAM_LEGACY;
-        }
-    }
-
-    result = is_to_host ? UCT_CUDA_POOL_CALL(ERROR, cuMemcpyDtoHAsync,
-                                             span.host, span.device,
-                                             span.length, copier->host_stream) :
-                          UCT_CUDA_POOL_CALL(ERROR, cuMemcpyHtoDAsync,
-                                             span.device, span.host,
-                                             span.length, copier->host_stream);
-    return (result == CUDA_SUCCESS) ?
-                   UCT_CUDA_POOL_CALL(ERROR, cuStreamSynchronize,
-                                      copier->host_stream) :
-                   result;
-}
-
-ucs_status_t
-uct_cuda_pool_copier_host_copy(uct_cuda_pool_copier_t *copier,
-                               const uct_cuda_pool_context_t *context,
-                               uct_cuda_pool_host_span_t span, bool is_to_host)
-{
-    cuda_util_scope_t scope;
-    CUresult result = uct_cuda_pool_log_result(
-            UCS_LOG_LEVEL_ERROR, "entering a transfer's context",
-            uct_cuda_pool_context_enter(context, &scope));
-
-    if (result == CUDA_SUCCESS) {
-        result = host_copy(copier, context, span, is_to_host);
-        cuda_util_scope_leave(&scope);
-    }
-
-    return (result == CUDA_SUCCESS) ? UCS_OK : UCS_ERR_IO_ERROR;
 }

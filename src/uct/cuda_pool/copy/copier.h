@@ -12,17 +12,7 @@
 typedef struct {
     ucs_list_link_t queues;
     size_t busy_batches;
-    /* Copies to and from the host must not wait behind a queue's kernel. */
-    const uct_cuda_pool_context_t *host_context;
-    CUstream host_stream;
 } uct_cuda_pool_copier_t;
-
-/* Device memory, and what stands for it on the host. */
-typedef struct {
-    uint64_t device;
-    void *host;
-    uint64_t length;
-} uct_cuda_pool_host_span_t;
 
 /* A GPU's UUID in a form that is quick to compare. */
 static inline uint64_t uct_cuda_pool_gpu_tag(const uint8_t *uuid)
@@ -63,11 +53,5 @@ unsigned uct_cuda_pool_copier_progress(uct_cuda_pool_copier_t *copier);
 /* uct_cuda_pool_queue_arm() on every queue. */
 ucs_status_t uct_cuda_pool_copier_arm(uct_cuda_pool_copier_t *copier,
                                       CUhostFn wake, void *arg);
-
-/* Copies between the device and pageable memory, and waits for the end. */
-ucs_status_t
-uct_cuda_pool_copier_host_copy(uct_cuda_pool_copier_t *copier,
-                               const uct_cuda_pool_context_t *context,
-                               uct_cuda_pool_host_span_t span, bool is_to_host);
 
 #endif

@@ -42,6 +42,7 @@ static ucs_status_t connect_to_owner(uct_cuda_pool_channel_t *channel,
 
 ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
                                         uct_cuda_pool_copier_t *copier,
+                                        uct_cuda_pool_loader_t *loader,
                                         int epoll,
                                         uct_cuda_pool_channel_t **channel_p)
 {
@@ -56,6 +57,7 @@ ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
     ++peer->references;
     channel->peer   = peer;
     channel->copier = copier;
+    channel->loader = loader;
     atomic_init(&channel->bounce_guard.references, 1);
     ucs_list_head_init(&channel->requests);
     ucs_list_head_init(&channel->uncut);

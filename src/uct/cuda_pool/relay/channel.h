@@ -9,6 +9,7 @@
 #ifndef UCT_CUDA_POOL_RELAY_CHANNEL_H
 #define UCT_CUDA_POOL_RELAY_CHANNEL_H
 
+#include "payload.h"
 #include "request.h"
 
 #include <cuda_pool/copy/copier.h>
@@ -17,6 +18,7 @@ struct uct_cuda_pool_channel {
     ucs_list_link_t link;
     uct_cuda_pool_peer_t *peer;
     uct_cuda_pool_copier_t *copier;
+    uct_cuda_pool_loader_t *loader;
     int fd;
     ucs_status_t failure; /* once set, the socket is closed */
     bool is_unwanted;
@@ -41,6 +43,7 @@ struct uct_cuda_pool_channel {
 /* Its socket wakes `epoll`. */
 ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
                                         uct_cuda_pool_copier_t *copier,
+                                        uct_cuda_pool_loader_t *loader,
                                         int epoll,
                                         uct_cuda_pool_channel_t **channel_p);
 

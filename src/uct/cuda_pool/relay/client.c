@@ -21,6 +21,7 @@ void uct_cuda_pool_relay_cleanup(uct_cuda_pool_relay_t *relay)
         uct_cuda_pool_channel_close(channel);
     }
 
+    uct_cuda_pool_loader_cleanup(&relay->loader);
     free(relay->packet);
 }
 
@@ -46,7 +47,8 @@ ucs_status_t uct_cuda_pool_relay_channel(uct_cuda_pool_relay_t *relay,
     status = (relay->packet == NULL) ?
                      UCS_ERR_NO_MEMORY :
                      uct_cuda_pool_channel_open(peer, relay->copier,
-                                                relay->epoll, channel_p);
+                                                &relay->loader, relay->epoll,
+                                                channel_p);
     if (status == UCS_OK) {
         ucs_list_add_tail(&relay->channels, &(*channel_p)->link);
     }

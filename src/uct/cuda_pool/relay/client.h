@@ -10,6 +10,7 @@
 typedef struct {
     ucs_list_link_t channels;
     uct_cuda_pool_copier_t *copier;
+    uct_cuda_pool_loader_t loader;
     int epoll;
     bool is_in_progress;
     uct_cuda_pool_packet_t *packet;

@@ -125,37 +125,23 @@ void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job,
 
 /* A get has no payload, so its reply's takes that place in the packet. */
 static ucs_status_t copy_inline(uct_cuda_pool_job_t *job,
-                                uct_cuda_pool_copier_t *copier)
+                                uct_cuda_pool_loader_t *loader)
 {
-    uint8_t *payload = (uint8_t *)job->request.payload;
-    size_t size      = 0;
-    const uct_cuda_pool_move_t *move;
-    ucs_status_t status;
+    ucs_status_t status =
+            uct_cuda_pool_loader_copy(loader, job->context, &job->request);
 
-    ucs_carray_for_each(move, job->request.moves, job->request.header.count)
-    {
-        status = uct_cuda_pool_copier_host_copy(
-                copier, job->context,
-                (uct_cuda_pool_host_span_t){move->owner_address, payload + size,
-                                            move->length},
-                is_get(job));
-        if (status != UCS_OK) {
-            return status;
-        }
-
-        size += move->length;
+    if ((status == UCS_OK) && is_get(job)) {
+        job->reply.payload_size = uct_cuda_pool_payload_size(&job->request);
     }
 
-    job->reply.payload_size = is_get(job) ? size : 0;
-    return UCS_OK;
+    return status;
 }
 
 static ucs_status_t post_copies(uct_cuda_pool_job_t *job,
-                                uct_cuda_pool_copier_t *copier,
-                                uct_cuda_pool_account_t *account, bool is_mixed)
+                                uct_cuda_pool_crew_t *crew, bool is_mixed)
 {
     uct_cuda_pool_queue_t *queue = uct_cuda_pool_copier_queue(
-            copier, job->context, job->partner->gpu_tag);
+            &crew->copier, job->context, job->partner->gpu_tag);
     uct_cuda_pool_op_t op = {.rkey          = job->partner,
                              .context       = job->context,
                              .comp          = &job->comp,
@@ -172,7 +158,7 @@ static ucs_status_t post_copies(uct_cuda_pool_job_t *job,
         op.local  = move->owner_address;
         op.remote = move->initiator_address;
         op.length = move->length;
-        if (uct_cuda_pool_direct_post(queue, job->view, account, &op) !=
+        if (uct_cuda_pool_direct_post(queue, job->view, &crew->account, &op) !=
             UCS_OK) {
             return UCS_ERR_UNREACHABLE;
         }
@@ -183,9 +169,7 @@ static ucs_status_t post_copies(uct_cuda_pool_job_t *job,
     return UCS_OK;
 }
 
-static ucs_status_t start(uct_cuda_pool_job_t *job,
-                          uct_cuda_pool_copier_t *copier,
-                          uct_cuda_pool_account_t *account)
+static ucs_status_t start(uct_cuda_pool_job_t *job, uct_cuda_pool_crew_t *crew)
 {
     const uct_cuda_pool_ticket_t *ticket = &job->request.header.ticket;
     uct_cuda_pool_survey_t survey;
@@ -201,17 +185,16 @@ static ucs_status_t start(uct_cuda_pool_job_t *job,
     }
 
     return (job->partner == NULL) ?
-                   copy_inline(job, copier) :
-                   post_copies(job, copier, account,
+                   copy_inline(job, &crew->loader) :
+                   post_copies(job, crew,
                                survey.cause == UCT_CUDA_POOL_CAUSE_MIXED);
 }
 
 void uct_cuda_pool_job_start(uct_cuda_pool_job_t *job,
-                             uct_cuda_pool_copier_t *copier,
-                             uct_cuda_pool_account_t *account)
+                             uct_cuda_pool_crew_t *crew)
 {
     if (job->comp.status == UCS_OK) {
-        job->comp.status = start(job, copier, account);
+        job->comp.status = start(job, crew);
     }
 }
 

@@ -5,6 +5,8 @@
 #ifndef UCT_CUDA_POOL_RELAY_JOB_H
 #define UCT_CUDA_POOL_RELAY_JOB_H
 
+#include "payload.h"
+
 #include <cuda_pool/copy/copier.h>
 #include <cuda_pool/share/direct.h>
 
@@ -19,6 +21,13 @@ typedef struct {
         uct_cuda_pool_ticket_t ticket;
     } slots[256];
 } uct_cuda_pool_vouchers_t;
+
+/* What makes the copies of one connection. */
+typedef struct {
+    uct_cuda_pool_copier_t copier;
+    uct_cuda_pool_account_t account;
+    uct_cuda_pool_loader_t loader;
+} uct_cuda_pool_crew_t;
 
 typedef struct {
     uct_cuda_pool_message_t request;
@@ -40,8 +49,7 @@ void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job,
 
 /* Checks the registration and the buffer ids, and starts the copies. */
 void uct_cuda_pool_job_start(uct_cuda_pool_job_t *job,
-                             uct_cuda_pool_copier_t *copier,
-                             uct_cuda_pool_account_t *account);
+                             uct_cuda_pool_crew_t *crew);
 
 /* After its copies: lets go of what it holds, and fills in the reply. */
 void uct_cuda_pool_job_finish(uct_cuda_pool_job_t *job);

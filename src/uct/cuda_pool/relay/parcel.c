@@ -13,7 +13,7 @@
 /* Up to here the host is quicker: it spares a shared GPU two context switches.
  */
 #define SMALL_BYTES (256 * UCS_KBYTE)
-#define SMALL_MOVES 16
+#define SMALL_MOVES 64
 
 #define MAX_PARCELS      256
 #define MAX_HOST_PARCELS 4
@@ -184,29 +184,13 @@ static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
                            (claim < 0) ? UCS_ERR_NO_MEMORY : UCS_OK);
 }
 
-static void copy_through_host(uct_cuda_pool_parcel_t *parcel)
-{
-    const uct_cuda_pool_op_t *op = &parcel->request->op;
-    const uint8_t *payload       = parcel->message.payload;
-    ucs_status_t status          = UCS_OK;
-
-    for (uint32_t i = 0;
-         (status == UCS_OK) && (i < parcel->message.header.count); ++i) {
-        status = uct_cuda_pool_copier_host_copy(
-                parcel->channel->copier, op->context,
-                (uct_cuda_pool_host_span_t){parcel->locals[i], (void *)payload,
-                                            parcel->moves[i].length},
-                !op->is_get);
-        payload += parcel->moves[i].length;
-    }
-
-    on_local_copy(parcel, status);
-}
-
 void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel)
 {
     if (parcel->path == UCT_CUDA_POOL_PATH_RELAY_HOST) {
-        copy_through_host(parcel);
+        on_local_copy(parcel,
+                      uct_cuda_pool_loader_copy(parcel->channel->loader,
+                                                parcel->request->op.context,
+                                                &parcel->message));
     } else {
         copy_through_bounce(parcel);
     }

@@ -28,8 +28,7 @@ typedef struct {
     ucs_list_link_t link;
     uct_cuda_pool_thread_t thread;
     int fd;
-    uct_cuda_pool_copier_t copier;
-    uct_cuda_pool_account_t account;
+    uct_cuda_pool_crew_t crew;
     uct_cuda_pool_vouchers_t vouchers;
     uct_cuda_pool_job_t jobs[JOBS_PER_ROUND];
 } connection_t;
@@ -73,8 +72,8 @@ static void await_copies(connection_t *connection)
 {
     double spin_end = uct_cuda_pool_now() + COPY_SPIN;
 
-    while (connection->copier.busy_batches > 0) {
-        if ((uct_cuda_pool_copier_progress(&connection->copier) == 0) &&
+    while (connection->crew.copier.busy_batches > 0) {
+        if ((uct_cuda_pool_copier_progress(&connection->crew.copier) == 0) &&
             (uct_cuda_pool_now() > spin_end)) {
             usleep(NAP_US);
         }
@@ -96,7 +95,7 @@ static bool serve_round(connection_t *connection)
     is_wanted = (count > 0) && !uct_cuda_pool_socket_is_hung_up(connection->fd);
     ucs_carray_for_each(job, connection->jobs, is_wanted ? count : 0)
     {
-        uct_cuda_pool_job_start(job, &connection->copier, &connection->account);
+        uct_cuda_pool_job_start(job, &connection->crew);
     }
 
     await_copies(connection);
@@ -121,13 +120,14 @@ static void serve(void *arg)
 {
     connection_t *connection = arg;
 
-    uct_cuda_pool_copier_init(&connection->copier);
+    uct_cuda_pool_copier_init(&connection->crew.copier);
     while (serve_round(connection)) {
     }
 
     /* Freeing the queues can wait for the GPU, and the initiator should not. */
     shutdown(connection->fd, SHUT_RDWR);
-    uct_cuda_pool_copier_cleanup(&connection->copier);
+    uct_cuda_pool_copier_cleanup(&connection->crew.copier);
+    uct_cuda_pool_loader_cleanup(&connection->crew.loader);
 
     pthread_mutex_lock(&lock);
     pthread_detach(pthread_self());
@@ -155,8 +155,8 @@ static bool start(int fd)
         return false;
     }
 
-    connection->fd      = fd;
-    connection->account = (uct_cuda_pool_account_t){0};
+    connection->fd   = fd;
+    connection->crew = (uct_cuda_pool_crew_t){.loader.is_owner = true};
     memset(&connection->vouchers, 0, sizeof(connection->vouchers));
     if (uct_cuda_pool_thread_start(&connection->thread, "cuda_pool_relay",
                                    serve, connection) != UCS_OK) {

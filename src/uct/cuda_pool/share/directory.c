@@ -4,10 +4,11 @@
 #include "survey.h"
 
 #include <cuda_pool/base/log.h>
-#include <cuda_pool/copy/copier.h>
 #include <utils/cuda/vmm.h>
 
+#include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Per registration. Past this, its new ranges need a socket. */
 #define MAX_LISTINGS 1024
@@ -34,19 +35,28 @@ typedef struct {
 static pthread_mutex_t pages_lock = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(pages);
 
-static CUresult copy(const uct_cuda_pool_context_t *context, uint64_t address,
-                     uct_cuda_pool_entry_t *entries, uint32_t count,
-                     bool is_read)
+static CUresult copy(uint64_t address, uct_cuda_pool_entry_t *entries,
+                     uint32_t count, bool is_read)
 {
-    const uct_cuda_pool_host_span_t span = {address, entries,
-                                            count * sizeof(*entries)};
-    uct_cuda_pool_copier_t copier;
-    ucs_status_t status;
+    size_t size = count * sizeof(*entries);
+    CUstream stream;
+    CUresult result =
+            cuda_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
 
-    uct_cuda_pool_copier_init(&copier);
-    status = uct_cuda_pool_copier_host_copy(&copier, context, span, is_read);
-    uct_cuda_pool_copier_cleanup(&copier);
-    return (status == UCS_OK) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+
+    result = is_read ? cuda_driver.cuMemcpyDtoHAsync(entries, address, size,
+                                                     stream) :
+                       cuda_driver.cuMemcpyHtoDAsync(address, entries, size,
+                                                     stream);
+    if (result == CUDA_SUCCESS) {
+        result = cuda_driver.cuStreamSynchronize(stream);
+    }
+
+    UCT_CUDA_POOL_CALL(DIAG, cuStreamDestroy, stream);
+    return result;
 }
 
 static CUresult add_page(int device, size_t size, page_t **page_p)
@@ -188,7 +198,7 @@ static CUresult refresh(uct_cuda_pool_entry_t *entries, uint64_t address,
     }
 
     if ((result == CUDA_SUCCESS) && is_changed) {
-        result = copy(context, address, entries, count, false);
+        result = copy(address, entries, count, false);
     }
 
     for (uint32_t i = 0; (result != CUDA_SUCCESS) && (i < count); ++i) {
@@ -294,7 +304,7 @@ CUresult uct_cuda_pool_directory_read(const uct_cuda_pool_key_t *key,
     }
 
     if (result == CUDA_SUCCESS) {
-        result = copy(context, page.address + handles->vmm.page_offset, entries,
+        result = copy(page.address + handles->vmm.page_offset, entries,
                       key->extent_count, true);
         uct_cuda_pool_log_result(UCS_LOG_LEVEL_WARN,
                                  "unmapping a directory page",
