@@ -30,6 +30,7 @@ cuda_pool_test_SOURCES  = \
     test/fuzz/properties.h \
     test/harness/check.cc \
     test/harness/check.h \
+    test/harness/client.h \
     test/harness/connection.cc \
     test/harness/connection.h \
     test/harness/gpu.cc \
@@ -67,6 +68,7 @@ cuda_pool_test_SOURCES  = \
     test/transport/guards.cc \
     test/transport/lifetime.cc \
     test/transport/loading.cc \
+    test/transport/mailbox.cc \
     test/transport/model.cc \
     test/transport/peer_access.cc \
     test/transport/peer_failure.cc \

@@ -102,13 +102,13 @@ static void check_accepted(const uint8_t *packet, size_t size,
 {
     const uct_cuda_pool_header_t *header = &message->header;
     const uint8_t *records               = message->records;
+    uct_cuda_pool_parts_t parts;
 
     REQUIRE(size <= UCT_CUDA_POOL_MESSAGE_MAX);
     REQUIRE(header->type < UCT_CUDA_POOL_MSG_LAST);
     REQUIRE(records >= packet + sizeof(*header));
-    REQUIRE(records + (header->count *
-                       uct_cuda_pool_message_record_size(header->type)) ==
-            message->payload);
+    REQUIRE(uct_cuda_pool_message_list_parts(message, &parts) == size);
+    REQUIRE(records + parts.iov[2].iov_len == message->payload);
     REQUIRE(message->payload_size <= UCT_CUDA_POOL_MAX_PAYLOAD);
     REQUIRE(message->payload + message->payload_size == packet + size);
 

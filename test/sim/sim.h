@@ -78,8 +78,9 @@
 /*
  * socket, socketpair, bind, listen, accept4, connect, send, sendmsg, recv,
  * recvmsg, getsockopt, setsockopt, poll, eventfd, epoll_create1, epoll_ctl,
- * timerfd_create, timerfd_settime, getrandom, pthread_create, malloc, calloc,
- * realloc, strdup, aligned_alloc and posix_memalign.
+ * timerfd_create, timerfd_settime, getrandom, memfd_create, ftruncate,
+ * pthread_create, malloc, calloc, realloc, strdup, aligned_alloc and
+ * posix_memalign.
  *
  * They are seen in one library per process: the one named by watch(), or by a
  * fail() of a system call. Its import table is patched at once if it is loaded,

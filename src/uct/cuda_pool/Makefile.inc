@@ -88,6 +88,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/relay/client.h \
     src/uct/cuda_pool/relay/job.c \
     src/uct/cuda_pool/relay/job.h \
+    src/uct/cuda_pool/relay/mailbox.c \
+    src/uct/cuda_pool/relay/mailbox.h \
     src/uct/cuda_pool/relay/parcel.c \
     src/uct/cuda_pool/relay/parcel.h \
     src/uct/cuda_pool/relay/payload.c \

@@ -83,6 +83,7 @@ void *find_replacement(const char *name)
             HOOK(getrandom, ERRNO),      HOOK(pthread_create, RESULT),
             HOOK(malloc, ERRNO),         HOOK(calloc, ERRNO),
             HOOK(realloc, ERRNO),        HOOK(strdup, ERRNO),
+            HOOK(memfd_create, ERRNO),   HOOK(ftruncate, ERRNO),
             HOOK(aligned_alloc, ERRNO),  HOOK(posix_memalign, RESULT),
     };
 

@@ -37,7 +37,7 @@ static struct {
     uct_cuda_pool_handler_t on_listener;
     int listener;
     bool has_callers;
-    void (*serve_relay)(int fd);
+    void (*serve_relay)(int fd, int mailbox_fd);
     uct_cuda_pool_packet_t packet;
 
     atomic_bool wants_frees; /* there are leases, and no check is due yet */
@@ -126,6 +126,17 @@ static double accept_callers(double now)
     return agent.has_callers ? now : UCT_CUDA_POOL_NEVER;
 }
 
+static void hand_to_relay(uct_cuda_pool_session_t *session, int mailbox_fd)
+{
+    /* Still watched, it would wake the session after that is freed. */
+    if (uct_cuda_pool_loop_unwatch(&agent.loop, session->requests)) {
+        agent.serve_relay(session->requests, mailbox_fd);
+        session->requests = -1;
+    } else {
+        uct_cuda_pool_warn("epoll_ctl failed: %s", strerror(errno));
+    }
+}
+
 static ucs_status_t greet(uct_cuda_pool_session_t *session)
 {
     uct_cuda_pool_message_t hello;
@@ -144,19 +155,11 @@ static ucs_status_t greet(uct_cuda_pool_session_t *session)
                                         &session->handler);
     }
 
+    if (hello.header.type == UCT_CUDA_POOL_MSG_RELAY_HELLO) {
+        hand_to_relay(session, (fds.count == 1) ? fds.fd[0] : -1);
+    }
+
     uct_cuda_pool_fds_close(&fds);
-    if (hello.header.type != UCT_CUDA_POOL_MSG_RELAY_HELLO) {
-        return UCS_ERR_CANCELED;
-    }
-
-    /* Still watched, it would wake the session after that is freed. */
-    if (uct_cuda_pool_loop_unwatch(&agent.loop, session->requests)) {
-        agent.serve_relay(session->requests);
-        session->requests = -1;
-    } else {
-        uct_cuda_pool_warn("epoll_ctl failed: %s", strerror(errno));
-    }
-
     return UCS_ERR_CANCELED;
 }
 
@@ -265,7 +268,8 @@ static double tick(double now)
     return deadline;
 }
 
-ucs_status_t uct_cuda_pool_agent_start(void (*serve_relay)(int fd))
+ucs_status_t uct_cuda_pool_agent_start(void (*serve_relay)(int fd,
+                                                           int mailbox_fd))
 {
     ucs_status_t status;
 

@@ -11,7 +11,8 @@
 #include <cuda_pool/share/region.h>
 
 /* `serve_relay` takes over the socket of each RELAY_HELLO. */
-ucs_status_t uct_cuda_pool_agent_start(void (*serve_relay)(int fd));
+ucs_status_t uct_cuda_pool_agent_start(void (*serve_relay)(int fd,
+                                                           int mailbox_fd));
 
 /* Ends the thread and removes the socket's file, as at exit. */
 void uct_cuda_pool_agent_halt(double deadline);

@@ -30,9 +30,22 @@ static const struct {
                                         .has_ticket = true, .has_payload = true},
         [UCT_CUDA_POOL_MSG_COPIED]   = {.has_payload = true}};
 
-size_t uct_cuda_pool_message_record_size(uct_cuda_pool_message_type_t type)
+size_t uct_cuda_pool_message_list_parts(const uct_cuda_pool_message_t *message,
+                                        uct_cuda_pool_parts_t *parts)
 {
-    return formats[type].record_size;
+    size_t key_size = (message->key != NULL) ? sizeof(*message->key) : 0;
+    size_t records_size =
+            message->header.count * formats[message->header.type].record_size;
+
+    *parts = (uct_cuda_pool_parts_t){
+            .header = message->header,
+            .iov    = {{&parts->header, sizeof(parts->header)},
+                       {(void *)message->key, key_size},
+                       {(void *)message->records, records_size},
+                       {(void *)message->payload, message->payload_size}}};
+    parts->header.version = UCT_CUDA_POOL_MESSAGE_VERSION;
+    return sizeof(parts->header) + key_size + records_size +
+           message->payload_size;
 }
 
 static bool are_valid_extents(const uct_cuda_pool_message_t *message)

@@ -11,6 +11,8 @@
 
 #include <cuda_pool/key/key.h>
 
+#include <sys/uio.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -37,6 +39,7 @@ typedef enum {
     /* The ticket's registration is invalid; `argument` is the new epoch. */
     UCT_CUDA_POOL_MSG_REVOKE,
     UCT_CUDA_POOL_MSG_REVOKED,
+    /* May carry the descriptor of a mailbox (relay/mailbox.h). */
     UCT_CUDA_POOL_MSG_RELAY_HELLO,
     /* Asks the owner to copy between the ticket's range and the key's. */
     UCT_CUDA_POOL_MSG_COPY,
@@ -96,7 +99,15 @@ typedef struct {
     size_t payload_size;
 } uct_cuda_pool_message_t;
 
-size_t uct_cuda_pool_message_record_size(uct_cuda_pool_message_type_t type);
+/* The pieces of a message's packet, in order. */
+typedef struct {
+    uct_cuda_pool_header_t header; /* with the version filled in */
+    struct iovec iov[4];
+} uct_cuda_pool_parts_t;
+
+/* Returns the size of the packet. */
+size_t uct_cuda_pool_message_list_parts(const uct_cuda_pool_message_t *message,
+                                        uct_cuda_pool_parts_t *parts);
 
 /*
  * `packet` is aligned to 8 bytes. On success every count is within its limit,

@@ -176,20 +176,14 @@ ucs_status_t uct_cuda_pool_socket_send(int fd,
                                        const uct_cuda_pool_fds_t *fds,
                                        double deadline)
 {
-    uct_cuda_pool_header_t header = message->header;
-    struct iovec parts[]          = {
-                     {&header, sizeof(header)},
-                     {(void *)message->key, message->key ? sizeof(*message->key) : 0},
-                     {(void *)message->records,
-                      header.count * uct_cuda_pool_message_record_size(header.type)},
-                     {(void *)message->payload, message->payload_size}};
-    struct msghdr packet = {.msg_iov    = parts,
-                            .msg_iovlen = ucs_static_array_size(parts)};
+    uct_cuda_pool_parts_t parts;
+    struct msghdr packet = {.msg_iov    = parts.iov,
+                            .msg_iovlen = ucs_static_array_size(parts.iov)};
     control_t control    = {.bytes = {0}};
     ucs_status_t status  = UCS_OK;
     size_t fds_size      = (fds == NULL) ? 0 : (fds->count * sizeof(int));
 
-    header.version = UCT_CUDA_POOL_MESSAGE_VERSION;
+    (void)uct_cuda_pool_message_list_parts(message, &parts);
     if (fds_size > 0) {
         packet.msg_control        = &control;
         packet.msg_controllen     = CMSG_SPACE(fds_size);
@@ -274,11 +268,21 @@ ucs_status_t uct_cuda_pool_socket_receive(int fd, double deadline,
     return UCS_ERR_UNSUPPORTED;
 }
 
-bool uct_cuda_pool_socket_is_hung_up(int fd)
+static bool has_event(int fd, short event)
 {
-    struct pollfd watched = {.fd = fd, .events = POLLRDHUP};
+    struct pollfd watched = {.fd = fd, .events = event};
 
     return poll(&watched, 1, 0) > 0;
+}
+
+bool uct_cuda_pool_socket_is_readable(int fd)
+{
+    return has_event(fd, POLLIN);
+}
+
+bool uct_cuda_pool_socket_is_hung_up(int fd)
+{
+    return has_event(fd, POLLRDHUP);
 }
 
 void uct_cuda_pool_fds_close(uct_cuda_pool_fds_t *fds)

@@ -48,6 +48,7 @@ ucs_status_t uct_cuda_pool_socket_receive(int fd, double deadline,
                                           uct_cuda_pool_message_t *message,
                                           uct_cuda_pool_fds_t *fds);
 
+bool uct_cuda_pool_socket_is_readable(int fd);
 bool uct_cuda_pool_socket_is_hung_up(int fd);
 
 void uct_cuda_pool_fds_close(uct_cuda_pool_fds_t *fds);

@@ -18,11 +18,26 @@
 /* A burst is sent at least this often, in seconds: a few round trips. */
 #define GATHER_LIMIT 1e-3
 
-static ucs_status_t connect_to_owner(uct_cuda_pool_channel_t *channel,
-                                     int epoll)
+/* Then the socket takes over, which can wake us and shows the owner's death. */
+#define MAIL_WAIT 50e-6
+
+static ucs_status_t say_hello(uct_cuda_pool_channel_t *channel)
 {
     const uct_cuda_pool_message_t hello = {
             .header.type = UCT_CUDA_POOL_MSG_RELAY_HELLO};
+    uct_cuda_pool_fds_t fds = {.count = 1};
+    ucs_status_t status;
+
+    channel->mailbox = uct_cuda_pool_mailbox_create(&fds.fd[0]);
+    status           = uct_cuda_pool_socket_send(channel->fd, &hello,
+                                       channel->mailbox ? &fds : NULL, 0);
+    uct_cuda_pool_fds_close(&fds);
+    return status;
+}
+
+static ucs_status_t connect_to_owner(uct_cuda_pool_channel_t *channel,
+                                     int epoll)
+{
     struct epoll_event event = {.events = EPOLLIN | EPOLLET};
 
     channel->fd = uct_cuda_pool_socket_connect(channel->peer->id);
@@ -37,7 +52,7 @@ static ucs_status_t connect_to_owner(uct_cuda_pool_channel_t *channel,
         return UCS_ERR_IO_ERROR;
     }
 
-    return uct_cuda_pool_socket_send(channel->fd, &hello, NULL, 0);
+    return say_hello(channel);
 }
 
 ucs_status_t uct_cuda_pool_channel_open(uct_cuda_pool_peer_t *peer,
@@ -89,7 +104,8 @@ static void end_parcels(ucs_list_link_t *parcels, ucs_status_t status,
 /* Hanging up also tells the owner to skip the requests it has yet to start. */
 static void fail(uct_cuda_pool_channel_t *channel, ucs_status_t status)
 {
-    channel->failure = status;
+    channel->failure     = status;
+    channel->awaits_mail = false;
     uct_cuda_pool_fd_close(&channel->fd);
     end_parcels(&channel->sent, status, true);
 }
@@ -106,8 +122,24 @@ void uct_cuda_pool_channel_close(uct_cuda_pool_channel_t *channel)
         uct_cuda_pool_request_free(request);
     }
 
+    uct_cuda_pool_mailbox_unmap(channel->mailbox);
     uct_cuda_pool_peer_put(channel->peer);
     free(channel);
+}
+
+static ucs_status_t send_parcel(uct_cuda_pool_channel_t *channel,
+                                const uct_cuda_pool_parcel_t *parcel)
+{
+    if ((channel->mailbox == NULL) || !ucs_list_is_empty(&channel->sent) ||
+        (parcel->bytes > UCT_CUDA_POOL_MAILBOX_MAX_PAYLOAD) ||
+        !uct_cuda_pool_mailbox_ask(channel->mailbox, &parcel->message)) {
+        return uct_cuda_pool_socket_send(channel->fd, &parcel->message, NULL,
+                                         0);
+    }
+
+    channel->awaits_mail   = true;
+    channel->mail_deadline = uct_cuda_pool_now() + MAIL_WAIT;
+    return UCS_OK;
 }
 
 static void send_ready(uct_cuda_pool_channel_t *channel)
@@ -126,8 +158,7 @@ static void send_ready(uct_cuda_pool_channel_t *channel)
         }
 
         /* A full socket means that replies are on their way. */
-        status = uct_cuda_pool_socket_send(channel->fd, &parcel->message, NULL,
-                                           0);
+        status = send_parcel(channel, parcel);
         if (status == UCS_ERR_TIMED_OUT) {
             return;
         }
@@ -207,6 +238,26 @@ ucs_status_t uct_cuda_pool_channel_flush(uct_cuda_pool_channel_t *channel,
     return UCS_OK;
 }
 
+/* UCS_ERR_TIMED_OUT if there is none yet. */
+static ucs_status_t receive(uct_cuda_pool_channel_t *channel,
+                            uct_cuda_pool_packet_t *packet,
+                            uct_cuda_pool_message_t *reply)
+{
+    if (channel->awaits_mail) {
+        if (!uct_cuda_pool_mailbox_is_answered(channel->mailbox) &&
+            (uct_cuda_pool_now() < channel->mail_deadline)) {
+            return UCS_ERR_TIMED_OUT;
+        }
+
+        channel->awaits_mail = false;
+        if (!uct_cuda_pool_mailbox_stop_waiting(channel->mailbox)) {
+            return uct_cuda_pool_mailbox_read(channel->mailbox, packet, reply);
+        }
+    }
+
+    return uct_cuda_pool_socket_receive(channel->fd, 0, packet, reply, NULL);
+}
+
 static unsigned read_replies(uct_cuda_pool_channel_t *channel,
                              uct_cuda_pool_packet_t *packet)
 {
@@ -215,8 +266,7 @@ static unsigned read_replies(uct_cuda_pool_channel_t *channel,
     ucs_status_t status;
 
     for (; !ucs_list_is_empty(&channel->sent); ++count) {
-        status = uct_cuda_pool_socket_receive(channel->fd, 0, packet, &reply,
-                                              NULL);
+        status = receive(channel, packet, &reply);
         if ((status == UCS_OK) &&
             (reply.header.type == UCT_CUDA_POOL_MSG_COPIED)) {
             uct_cuda_pool_parcel_on_reply(
@@ -264,7 +314,9 @@ static bool advance(uct_cuda_pool_channel_t *channel)
 
 ucs_status_t uct_cuda_pool_channel_arm(uct_cuda_pool_channel_t *channel)
 {
-    return (advance(channel) || has_ended(channel)) ? UCS_ERR_BUSY : UCS_OK;
+    return (advance(channel) || has_ended(channel) || channel->awaits_mail) ?
+                   UCS_ERR_BUSY :
+                   UCS_OK;
 }
 
 bool uct_cuda_pool_channel_is_busy_for(const uct_cuda_pool_channel_t *channel,

@@ -9,6 +9,7 @@
 #ifndef UCT_CUDA_POOL_RELAY_CHANNEL_H
 #define UCT_CUDA_POOL_RELAY_CHANNEL_H
 
+#include "mailbox.h"
 #include "payload.h"
 #include "request.h"
 
@@ -23,7 +24,10 @@ struct uct_cuda_pool_channel {
     ucs_status_t failure; /* once set, the socket is closed */
     bool is_unwanted;
     uct_cuda_pool_gather_t gather;
-    double deadline; /* for the next reply */
+    double deadline;                  /* for the next reply */
+    uct_cuda_pool_mailbox_t *mailbox; /* may be NULL */
+    bool awaits_mail; /* the next reply is to come by the mailbox */
+    double mail_deadline;
 
     ucs_list_link_t requests;
     size_t request_count;
@@ -64,7 +68,7 @@ void uct_cuda_pool_channel_launch(uct_cuda_pool_channel_t *channel);
 unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
                                         uct_cuda_pool_packet_t *packet);
 
-/* UCS_ERR_BUSY if progress has work that needs no news from the owner. */
+/* UCS_ERR_BUSY if progress has work that no wakeup would announce. */
 ucs_status_t uct_cuda_pool_channel_arm(uct_cuda_pool_channel_t *channel);
 
 bool uct_cuda_pool_channel_is_busy_for(const uct_cuda_pool_channel_t *channel,

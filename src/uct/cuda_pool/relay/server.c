@@ -2,6 +2,7 @@
 
 #include "server.h"
 #include "job.h"
+#include "mailbox.h"
 
 #include <cuda_pool/agent/descriptor.h>
 #include <cuda_pool/base/clock.h>
@@ -28,6 +29,8 @@ typedef struct {
     ucs_list_link_t link;
     uct_cuda_pool_thread_t thread;
     int fd;
+    uct_cuda_pool_mailbox_t *mailbox; /* may be NULL */
+    bool has_mail;                    /* the round's first request came by it */
     uct_cuda_pool_crew_t crew;
     uct_cuda_pool_vouchers_t vouchers;
     uct_cuda_pool_job_t jobs[JOBS_PER_ROUND];
@@ -39,8 +42,13 @@ static UCS_LIST_HEAD(connections);
 static ucs_status_t receive(const connection_t *connection, double deadline,
                             uct_cuda_pool_job_t *job)
 {
-    ucs_status_t status = uct_cuda_pool_socket_receive(
-            connection->fd, deadline, &job->packet, &job->request, NULL);
+    ucs_status_t status =
+            (connection->has_mail && (job == connection->jobs)) ?
+                    uct_cuda_pool_mailbox_read(connection->mailbox,
+                                               &job->packet, &job->request) :
+                    uct_cuda_pool_socket_receive(connection->fd, deadline,
+                                                 &job->packet, &job->request,
+                                                 NULL);
 
     return ((status == UCS_OK) &&
             (job->request.header.type != UCT_CUDA_POOL_MSG_COPY)) ?
@@ -48,19 +56,32 @@ static ucs_status_t receive(const connection_t *connection, double deadline,
                    status;
 }
 
+static void spin_for_request(connection_t *connection)
+{
+    uct_cuda_pool_mailbox_t *mailbox = connection->mailbox;
+    double spin_end                  = uct_cuda_pool_now() + REQUEST_SPIN;
+
+    if (mailbox != NULL) {
+        uct_cuda_pool_mailbox_open(mailbox);
+    }
+
+    while (((mailbox == NULL) || !uct_cuda_pool_mailbox_is_asked(mailbox)) &&
+           !uct_cuda_pool_socket_is_readable(connection->fd) &&
+           (uct_cuda_pool_now() < spin_end)) {
+    }
+
+    connection->has_mail =
+            (mailbox != NULL) && uct_cuda_pool_mailbox_close(mailbox);
+}
+
 /* Returns how many requests have come; 0 ends the connection. */
 static unsigned gather(connection_t *connection)
 {
-    double spin_end = uct_cuda_pool_now() + REQUEST_SPIN;
-    unsigned count  = 0;
+    unsigned count = 0;
     ucs_status_t status;
 
-    while ((status = receive(
-                    connection,
-                    (uct_cuda_pool_now() < spin_end) ? 0 : UCT_CUDA_POOL_NEVER,
-                    connection->jobs)) == UCS_ERR_TIMED_OUT) {
-    }
-
+    spin_for_request(connection);
+    status = receive(connection, UCT_CUDA_POOL_NEVER, connection->jobs);
     while ((status == UCS_OK) && (++count < JOBS_PER_ROUND)) {
         status = receive(connection, 0, &connection->jobs[count]);
     }
@@ -78,6 +99,15 @@ static void await_copies(connection_t *connection)
             usleep(NAP_US);
         }
     }
+}
+
+static bool reply(const connection_t *connection,
+                  const uct_cuda_pool_job_t *job)
+{
+    return (connection->has_mail && (job == connection->jobs) &&
+            uct_cuda_pool_mailbox_answer(connection->mailbox, &job->reply)) ||
+           (uct_cuda_pool_socket_send(connection->fd, &job->reply, NULL,
+                                      UCT_CUDA_POOL_NEVER) == UCS_OK);
 }
 
 static bool serve_round(connection_t *connection)
@@ -107,10 +137,7 @@ static bool serve_round(connection_t *connection)
     /* Nothing is held by now, so a slow reader delays only itself. */
     ucs_carray_for_each(job, connection->jobs, count)
     {
-        is_wanted =
-                is_wanted &&
-                (uct_cuda_pool_socket_send(connection->fd, &job->reply, NULL,
-                                           UCT_CUDA_POOL_NEVER) == UCS_OK);
+        is_wanted = is_wanted && reply(connection, job);
     }
 
     return is_wanted;
@@ -128,6 +155,7 @@ static void serve(void *arg)
     shutdown(connection->fd, SHUT_RDWR);
     uct_cuda_pool_copier_cleanup(&connection->crew.copier);
     uct_cuda_pool_loader_cleanup(&connection->crew.loader);
+    uct_cuda_pool_mailbox_unmap(connection->mailbox);
 
     pthread_mutex_lock(&lock);
     pthread_detach(pthread_self());
@@ -137,7 +165,7 @@ static void serve(void *arg)
     pthread_mutex_unlock(&lock);
 }
 
-static bool start(int fd)
+static bool start(int fd, int mailbox_fd)
 {
     connection_t *connection;
 
@@ -157,9 +185,12 @@ static bool start(int fd)
 
     connection->fd   = fd;
     connection->crew = (uct_cuda_pool_crew_t){.loader.is_owner = true};
+    connection->mailbox =
+            (mailbox_fd >= 0) ? uct_cuda_pool_mailbox_map(mailbox_fd) : NULL;
     memset(&connection->vouchers, 0, sizeof(connection->vouchers));
     if (uct_cuda_pool_thread_start(&connection->thread, "cuda_pool_relay",
                                    serve, connection) != UCS_OK) {
+        uct_cuda_pool_mailbox_unmap(connection->mailbox);
         free(connection);
         return false;
     }
@@ -168,10 +199,10 @@ static bool start(int fd)
     return true;
 }
 
-void uct_cuda_pool_relay_serve(int fd)
+void uct_cuda_pool_relay_serve(int fd, int mailbox_fd)
 {
     pthread_mutex_lock(&lock);
-    if (!start(fd)) {
+    if (!start(fd, mailbox_fd)) {
         uct_cuda_pool_fd_close(&fd);
     }
     pthread_mutex_unlock(&lock);

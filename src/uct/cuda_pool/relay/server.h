@@ -8,8 +8,9 @@
 #ifndef UCT_CUDA_POOL_RELAY_SERVER_H
 #define UCT_CUDA_POOL_RELAY_SERVER_H
 
-/* Takes over a connection that has sent RELAY_HELLO. */
-void uct_cuda_pool_relay_serve(int fd);
+/* Takes over a connection that has sent RELAY_HELLO. `mailbox_fd` stays the
+ * caller's, and may be -1. */
+void uct_cuda_pool_relay_serve(int fd, int mailbox_fd);
 
 /* Ends every connection, and waits for their threads until `deadline`. */
 void uct_cuda_pool_relay_server_stop(double deadline);

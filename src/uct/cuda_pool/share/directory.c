@@ -181,8 +181,7 @@ static bool has_places(const listing_t *listing,
 
 /* Replaced chunks are rewritten in place: keys to the others stay good. */
 static CUresult refresh(uct_cuda_pool_entry_t *entries, uint64_t address,
-                        const uct_cuda_pool_extent_t *chunks, uint32_t count,
-                        const uct_cuda_pool_context_t *context)
+                        const uct_cuda_pool_extent_t *chunks, uint32_t count)
 {
     CUresult result = CUDA_SUCCESS;
     bool is_changed = false;
@@ -235,7 +234,7 @@ out_refresh:
             listing->offset + (first * sizeof(*listing->entries));
     return refresh(listing->entries + first,
                    listing->page->memory.address + handles->vmm.page_offset,
-                   chunks, count, context);
+                   chunks, count);
 }
 
 CUresult uct_cuda_pool_directory_publish(ucs_list_link_t *listings,
