@@ -23,6 +23,8 @@ libtools_la_SOURCES   = \
     src/tools/peer/gpu.h \
     src/tools/peer/link.c \
     src/tools/peer/link.h \
+    src/tools/peer/list.c \
+    src/tools/peer/list.h \
     src/tools/peer/measure.c \
     src/tools/peer/measure.h \
     src/tools/peer/module.c \

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """UCX as Python wheels bring it: renamed in NIXL's, and private in libucx's."""
 
+import json
 import sys
 
 import pytest
-from support import EXAMPLES, RUN, carried, run, wheel_install
+from support import BUILD, EXAMPLES, RUN, carried, run, wheel_install
 
 # A NIXL release for each UCX that it has bundled.
 NIXL_RELEASES = {"1.20": "1.0.0", "1.21": "1.3.2", "1.22": "1.4.1", "1.23": "1.5.2"}
@@ -84,6 +85,21 @@ def test_nixl_without_the_module(nixl):
     output = kv_cache(env=nixl, status=1)
     assert output.count("4 MiB verified") == 2
     assert "cuda_pool is not loaded" in output
+
+
+def test_carries_scatter_gather_puts(simulated):
+    release = NIXL_RELEASES["1.23"]
+    wheels = [f"nixl=={release}", f"nixl-cu13=={release}"]
+    directory = wheel_install(f"nixl-{release}", *wheels)
+    (libucp,) = directory.glob("nixl_cu13.libs/libucp-*")
+    bench = [BUILD / "ucx_cuda_pool_bench", "--ucx", libucp, "--only", "ours"]
+    output = run(*bench, "--rows", "list-*", "--verify", "--json", env=simulated).stdout
+    cells = json.loads(output)["cells"]
+    assert len(cells) == 6
+    for cell in cells:
+        assert cell["ours"]["status"] == "ok", cell["ours"]["reason"]
+        assert cell["ours"]["verified_bytes"] > 0
+        assert "ucx" not in cell["ours"]["path"]
 
 
 @pytest.mark.parametrize("ucx", ["1.21", "1.23"])

@@ -48,12 +48,17 @@ class BenchTest(ToolTest):
         listing, _ = self.run_tool(BENCH, "--list")
         rows = {line.split()[1] for line in listing.decode().splitlines()[1:]}
         run = self.verify("--rows", "all")
+        has_lists = int(run["ucx"].split(".")[1]) >= 23
 
         self.assertEqual({cell["row"] for cell in run["cells"]}, rows)
         self.assertEqual({cell["kind"] for cell in run["cells"]}, set(KINDS))
         self.assertTrue(run["simulated"] and run["complete"] and not run["timed"])
         for cell in run["cells"]:
             with self.subTest(row=cell["row"], kind=cell["kind"]):
+                if cell["row"].startswith("list-") and not has_lists:
+                    self.assertEqual(cell["ours"]["status"], "skipped")
+                    self.assertIn("scatter-gather needs", cell["ours"]["reason"])
+                    continue
                 for result in cell["ours"], cell["stock"]:
                     self.assertEqual(result["status"], "ok", result["reason"])
                     self.assertGreater(result["verified_bytes"], 0)

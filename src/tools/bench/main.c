@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* ucx_cuda_pool_bench: keeps one team of processes per side, for all cells. */
+/* ucx_cuda_pool_bench: keeps its teams of processes from cell to cell. */
 
 #include "bench.h"
 #include "tools/common/team.h"
@@ -14,14 +14,23 @@
 const char *const bench_side_names[BENCH_SIDES] = {"ours", "stock"};
 
 static bench_t bench;
-static tool_team_t teams[BENCH_SIDES];
 static bool failed;
 
-/* A team that could not start at this size is not tried again. */
-static struct {
-    unsigned processes;
-    tool_result_t result;
-} bad_starts[BENCH_SIDES];
+/*
+ * Once a process has imported a pool, the driver's every synchronization takes
+ * longer. So that no other cell pays for that, pools have teams of their own.
+ */
+typedef struct {
+    tool_team_t teams[BENCH_SIDES];
+    /* A team that could not start at this size is not tried again. */
+    struct {
+        unsigned processes;
+        tool_result_t result;
+    } bad_starts[BENCH_SIDES];
+} league_t;
+
+static league_t main_league;
+static league_t pool_league;
 
 static bench_side_t first_side(void)
 {
@@ -29,8 +38,9 @@ static bench_side_t first_side(void)
 }
 
 /* Stops the teams that do not have `kept` processes. */
-static void stop_teams(unsigned kept)
+static void stop_league(league_t *league, unsigned kept)
 {
+    tool_team_t *teams          = league->teams;
     static const tool_job_t job = {.work = TOOL_WORK_STOP};
     bool stopping[BENCH_SIDES];
     tool_result_t result;
@@ -58,16 +68,23 @@ static void stop_teams(unsigned kept)
     }
 }
 
-/* Side by side, since each takes seconds. */
-static void start_teams(const bool *sides, unsigned processes)
+static void stop_teams(unsigned kept)
 {
+    stop_league(&main_league, kept);
+    stop_league(&pool_league, kept);
+}
+
+/* Side by side, since each takes seconds. */
+static void start_teams(league_t *league, const bool *sides, unsigned processes)
+{
+    tool_team_t *teams          = league->teams;
     static const tool_job_t job = {.work = TOOL_WORK_START};
     bool starting[BENCH_SIDES];
 
     stop_teams(processes);
     for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
         starting[side] = sides[side] && (teams[side].processes == 0) &&
-                         (bad_starts[side].processes != processes);
+                         (league->bad_starts[side].processes != processes);
         if (starting[side]) {
             tool_team_spawn(&teams[side], processes);
             tool_team_post(&teams[side], &job);
@@ -76,8 +93,8 @@ static void start_teams(const bool *sides, unsigned processes)
 
     for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
         if (starting[side]) {
-            tool_team_wait(&teams[side], &bad_starts[side].result);
-            bad_starts[side].processes =
+            tool_team_wait(&teams[side], &league->bad_starts[side].result);
+            league->bad_starts[side].processes =
                     (teams[side].processes == 0) ? processes : 0;
         }
     }
@@ -87,18 +104,33 @@ static void run_job(bench_side_t side, const bench_row_t *row,
                     const tool_job_t *job, tool_result_t *result)
 {
     bool only[BENCH_SIDES] = {side == BENCH_OURS, side == BENCH_STOCK};
+    league_t *league  = (row->after_pool || (job->kind == TOOL_KIND_POOL) ||
+                        (job->kind == TOOL_KIND_FABRIC_POOL)) ?
+                                &pool_league :
+                                &main_league;
+    tool_team_t *team = &league->teams[side];
 
     if (row->alone) {
         stop_teams(0);
     }
 
-    start_teams(row->alone ? only : bench.sides, row->processes);
-    if (teams[side].processes == 0) {
-        *result = bad_starts[side].result;
+    start_teams(league, row->alone ? only : bench.sides, row->processes);
+    if (team->processes == 0) {
+        *result = league->bad_starts[side].result;
         return;
     }
 
-    tool_team_run(&teams[side], job, result);
+    if (row->after_pool) {
+        tool_job_t first = *job;
+
+        first.kind = TOOL_KIND_POOL;
+        tool_team_run(team, &first, result);
+        if (result->status != TOOL_STATUS_OK) {
+            return;
+        }
+    }
+
+    tool_team_run(team, job, result);
     if (bench.verify_only) {
         result->figure_count = 0;
     }
@@ -177,7 +209,7 @@ static void survey(void)
     tool_result_t result;
 
     run_job(first, &row, &job, &result);
-    bench.machine = teams[first].machine;
+    bench.machine = main_league.teams[first].machine;
     if (tool_status_is_error(result.status)) {
         stop_teams(0);
         tool_exit("%s", result.reason);
@@ -205,11 +237,12 @@ int main(int argc, char **argv)
     tool_peer_dispatch(argc, argv);
     bench_parse_options(argc, argv, &bench);
     for (bench_side_t side = 0; side < BENCH_SIDES; ++side) {
-        teams[side].setup = &bench.setups[side];
-        teams[side].timeout =
+        main_league.teams[side].setup = &bench.setups[side];
+        main_league.teams[side].timeout =
                 bench.timeout + (TIME_SLACK * bench.budget.seconds);
     }
 
+    pool_league = main_league;
     tool_catch_interrupts();
     survey();
     bench_table_begin(&bench);

@@ -6,7 +6,7 @@
 
 #include <sys/param.h>
 
-#define MAX_ROWS 96
+#define MAX_ROWS 128
 
 #define CHUNK       (20 * TOOL_MIB)
 #define SMALL_CHUNK (2 * TOOL_MIB)
@@ -57,6 +57,24 @@ static const bench_row_t post_rows[] = {
         {"post-112000", "post 112,000 scattered 44 KiB gets of 64 regions",
          .job   = {JOB(GET, POST_TIME, KV_BLOCK, 1750, 64)},
          .kinds = PLAIN | VMM},
+};
+
+static const bench_row_t list_rows[] = {
+        {"put-4096", "put 4,096 scattered 16 KiB blocks, one flush",
+         .job = {JOB(PUT, TIME, BLOCK, 4096)}, TOOL_WORK_COPY},
+        {"list-4096", "put 4,096 scattered 16 KiB blocks as one list",
+         .job = {JOB(PUT, TIME, BLOCK, 4096), .as_list = true}, TOOL_WORK_COPY},
+        {"list-112000",
+         "put 112,000 scattered 44 KiB blocks of 64 regions as one list",
+         .job = {JOB(PUT, TIME, KV_BLOCK, 1750, 64), .as_list = true},
+         TOOL_WORK_COPY, PLAIN | VMM},
+};
+
+static const bench_row_t mixed_rows[] = {
+        {"get-8-after-pool",
+         "get 8 B and flush, after a get from an exportable pool",
+         .job = {JOB(GET, TIME, 8)}, .kinds = BENCH_KIND(DEFAULT_POOL),
+         .after_pool = true},
 };
 
 #define CHUNKS(_count) \
@@ -124,6 +142,7 @@ static const size_t sweep_sizes[] = {
         64 * TOOL_KIB,
         256 * TOOL_KIB,
         TOOL_MIB,
+        2 * TOOL_MIB,
         4 * TOOL_MIB,
         16 * TOOL_MIB,
         64 * TOOL_MIB,
@@ -206,6 +225,8 @@ bench_row_t *bench_rows(size_t *count_p)
     }
 
     ADD_ROWS("post", post_rows);
+    ADD_ROWS("lists", list_rows);
+    ADD_ROWS("mixed", mixed_rows);
     ADD_ROWS("keys", key_rows);
     ADD_ROWS("busy", busy_rows);
     ADD_ROWS("growth", growth_rows);

@@ -17,7 +17,8 @@ typedef struct {
     tool_work_t limit;
     unsigned kinds; /* a bit for each that the row applies to */
     unsigned processes;
-    bool alone; /* needs new processes, and no others on the GPU */
+    bool alone;      /* needs new processes, and no others on the GPU */
+    bool after_pool; /* runs in processes that have just used a pool */
 } bench_row_t;
 
 bench_row_t *bench_rows(size_t *count_p);

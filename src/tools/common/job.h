@@ -79,6 +79,7 @@ typedef struct {
     tool_budget_t budget;
     bool peer_errors; /* UCP_ERR_HANDLING_MODE_PEER */
     bool busy_gpu;
+    bool as_list; /* one scatter-gather put for all blocks */
     uint64_t seed;
 } tool_job_t;
 

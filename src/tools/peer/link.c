@@ -12,7 +12,10 @@
 
 /* Polls without news before a peer lets the others have its core. */
 #define PATIENT_POLLS 2048
-#define NAP_US        50
+
+/* A crowd that spun would share cores with rank 0, whose time is measured. */
+#define CROWD_POLLS 32
+#define NAP_US      200
 
 static struct {
     ucp_context_h context;
@@ -56,14 +59,14 @@ ucp_context_h tool_link_context(void)
 
 void tool_link_progress(void)
 {
+    bool is_in_crowd = (tool_peer.processes > 2) && (tool_peer.rank > 0);
+
     if ((state.worker != NULL) &&
         (tool_ucp.ucp_worker_progress(state.worker) != 0)) {
         state.idle_polls = 0;
-    } else if ((++state.idle_polls % PATIENT_POLLS) != 0) {
-        return;
-    } else if ((tool_peer.processes > 2) && (tool_peer.rank > 0)) {
+    } else if (is_in_crowd && (++state.idle_polls % CROWD_POLLS == 0)) {
         usleep(NAP_US);
-    } else {
+    } else if (!is_in_crowd && (++state.idle_polls % PATIENT_POLLS == 0)) {
         sched_yield();
     }
 }
@@ -103,7 +106,13 @@ static void on_peer_error(void *arg, ucp_ep_h ep, ucs_status_t status)
 static const ucp_request_param_t notify = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = on_done};
 
-static void track(const char *what, ucs_status_ptr_t request)
+void tool_link_notify(ucp_request_param_t *param)
+{
+    param->op_attr_mask |= notify.op_attr_mask;
+    param->cb = notify.cb;
+}
+
+void tool_link_track(const char *what, ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_PTR(request)) {
         ++state.outstanding;
@@ -126,8 +135,9 @@ void tool_link_flush(void)
 {
     for (unsigned rank = 0; rank < tool_peer.processes; ++rank) {
         if (is_linked(rank)) {
-            track("ucp_ep_flush_nbx",
-                  tool_ucp.ucp_ep_flush_nbx(tool_link_ep(rank), &notify));
+            tool_link_track(
+                    "ucp_ep_flush_nbx",
+                    tool_ucp.ucp_ep_flush_nbx(tool_link_ep(rank), &notify));
         }
     }
 
@@ -169,9 +179,9 @@ void tool_link_close(void)
     for (unsigned rank = 0; rank < tool_peer.processes; ++rank) {
         for (unsigned mode = 0; mode < 2; ++mode) {
             if (state.eps[mode][rank] != NULL) {
-                track("ucp_ep_close_nbx",
-                      tool_ucp.ucp_ep_close_nbx(state.eps[mode][rank],
-                                                &notify));
+                tool_link_track("ucp_ep_close_nbx",
+                                tool_ucp.ucp_ep_close_nbx(state.eps[mode][rank],
+                                                          &notify));
             }
         }
         free(state.addresses[rank]);
@@ -210,26 +220,29 @@ void tool_link_get(uint64_t local, ucp_mem_h memh, const tool_remote_t *remote,
                    size_t offset, size_t size)
 {
     tool_peer.result->moved += size;
-    track("ucp_get_nbx", tool_ucp.ucp_get_nbx(remote->ep, (void *)local, size,
-                                              remote->address + offset,
-                                              remote->rkey, notify_with(memh)));
+    tool_link_track("ucp_get_nbx",
+                    tool_ucp.ucp_get_nbx(remote->ep, (void *)local, size,
+                                         remote->address + offset, remote->rkey,
+                                         notify_with(memh)));
 }
 
 void tool_link_put(uint64_t local, ucp_mem_h memh, const tool_remote_t *remote,
                    size_t offset, size_t size)
 {
     tool_peer.result->moved += size;
-    track("ucp_put_nbx", tool_ucp.ucp_put_nbx(remote->ep, (void *)local, size,
-                                              remote->address + offset,
-                                              remote->rkey, notify_with(memh)));
+    tool_link_track("ucp_put_nbx",
+                    tool_ucp.ucp_put_nbx(remote->ep, (void *)local, size,
+                                         remote->address + offset, remote->rkey,
+                                         notify_with(memh)));
 }
 
 void tool_link_send(uint64_t address, size_t size)
 {
     tool_peer.result->moved += size;
-    track("ucp_tag_send_nbx",
-          tool_ucp.ucp_tag_send_nbx(tool_link_ep(1 - tool_peer.rank),
-                                    (void *)address, size, TAG, &notify));
+    tool_link_track("ucp_tag_send_nbx",
+                    tool_ucp.ucp_tag_send_nbx(tool_link_ep(1 - tool_peer.rank),
+                                              (void *)address, size, TAG,
+                                              &notify));
 }
 
 void tool_link_receive(uint64_t address, size_t size)
@@ -237,7 +250,8 @@ void tool_link_receive(uint64_t address, size_t size)
     static const ucp_request_param_t param = {
             .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = on_received};
 
-    track("ucp_tag_recv_nbx",
-          tool_ucp.ucp_tag_recv_nbx(state.worker, (void *)address, size, TAG,
-                                    ~(ucp_tag_t)0, &param));
+    tool_link_track("ucp_tag_recv_nbx",
+                    tool_ucp.ucp_tag_recv_nbx(state.worker, (void *)address,
+                                              size, TAG, ~(ucp_tag_t)0,
+                                              &param));
 }

@@ -31,6 +31,10 @@ ucp_ep_h tool_link_ep(unsigned rank);
 
 void tool_link_progress(void);
 
+/* For an operation posted elsewhere: its parameters, and then its result. */
+void tool_link_notify(ucp_request_param_t *param);
+void tool_link_track(const char *what, ucs_status_ptr_t request);
+
 /* Waits until at most `allowed` operations are outstanding. */
 void tool_link_wait(size_t allowed);
 

@@ -2,6 +2,7 @@
 
 /* Rank 0 gets or puts shuffled blocks of the others' regions, then flushes. */
 
+#include "list.h"
 #include "measure.h"
 #include "pattern.h"
 #include "peer.h"
@@ -21,6 +22,7 @@ typedef struct {
     tool_region_t *remotes;
     size_t *local_offsets; /* of each block, alike in all regions */
     size_t *remote_offsets;
+    tool_list_t list; /* all blocks, if they go as one */
 } plan_t;
 
 static size_t *shuffled_offsets(size_t count, size_t stride, uint64_t salt)
@@ -54,6 +56,7 @@ static void plan_create(const tool_shape_t *shape, bool put, plan_t *plan)
     /* A destination is dense, so that every byte of it is checked. */
     size_t stride = put ? shape->size : MAX(shape->size, spread);
 
+    plan->list           = (tool_list_t){0};
     plan->shape          = *shape;
     plan->put            = put;
     plan->active         = shape->regions;
@@ -79,8 +82,23 @@ static void plan_create(const tool_shape_t *shape, bool put, plan_t *plan)
     }
 }
 
+static void plan_list(plan_t *plan)
+{
+    const tool_shape_t *shape = &plan->shape;
+
+    tool_list_create(shape->regions * shape->blocks, &plan->list);
+    for (size_t i = 0; i < shape->regions; ++i) {
+        for (size_t block = 0; block < shape->blocks; ++block) {
+            tool_list_add(&plan->list, &plan->locals[i],
+                          plan->local_offsets[block], &plan->remotes[i],
+                          plan->remote_offsets[block], shape->size);
+        }
+    }
+}
+
 static void plan_destroy(plan_t *plan)
 {
+    tool_list_destroy(&plan->list);
     for (size_t i = 0; i < plan->shape.regions; ++i) {
         tool_region_destroy(&plan->remotes[i]);
         tool_region_destroy(&plan->locals[i]);
@@ -129,6 +147,12 @@ static void plan_check(const plan_t *plan)
 static void plan_post(const plan_t *plan)
 {
     __typeof__(&tool_link_get) post = plan->put ? tool_link_put : tool_link_get;
+
+    if (plan->list.count > 0) {
+        tool_list_put(&plan->list, plan->active * plan->shape.blocks,
+                      plan->remotes[0].remote.ep);
+        return;
+    }
 
     for (size_t i = 0; i < plan->active; ++i) {
         const tool_region_t *local = &plan->locals[i];
@@ -183,7 +207,17 @@ void tool_work_rma(void)
     tool_samples_t samples;
     plan_t plan;
 
+    if (job->as_list && (tool_list_obstacle() != NULL)) {
+        tool_peer.result->status = TOOL_STATUS_SKIPPED;
+        TOOL_FORMAT(tool_peer.result->reason, "%s", tool_list_obstacle());
+        return;
+    }
+
     plan_create(&job->shape, job->work == TOOL_WORK_PUT, &plan);
+    if (job->as_list && (tool_peer.rank == 0)) {
+        plan_list(&plan);
+    }
+
     plan_trim(&plan);
     tool_measure_once(plan_step, &plan, 1);
     plan_poison(&plan);
