@@ -157,17 +157,20 @@ typedef struct {
     tool_work_t limit;
     size_t max_size;
     size_t max_in_flight;
+    bool peer_errors;
 } sweep_t;
 
 static const sweep_t sweeps[] = {
         {"get", "get-sizes", TOOL_WORK_GET, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY, 256 * TOOL_MIB, 32},
+         TOOL_WORK_COPY, 256 * TOOL_MIB, 32, false},
         {"put", "put-sizes", TOOL_WORK_PUT, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY, 256 * TOOL_MIB, 32},
+         TOOL_WORK_COPY, 256 * TOOL_MIB, 32, false},
         {"tag", "tag-sizes", TOOL_WORK_STREAM, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY_STREAM, 256 * TOOL_MIB, 32},
+         TOOL_WORK_COPY_STREAM, 256 * TOOL_MIB, 32, false},
+        {"tag-peer", "tag-peer-sizes", TOOL_WORK_STREAM, TOOL_METRIC_BANDWIDTH,
+         TOOL_WORK_COPY_STREAM, 4 * TOOL_MIB, 32, true},
         {"ping-pong", "ping-pong-sizes", TOOL_WORK_PING_PONG, TOOL_METRIC_TIME,
-         TOOL_WORK_COPY, 4 * TOOL_MIB, 1},
+         TOOL_WORK_COPY, 4 * TOOL_MIB, 1, false},
 };
 
 #define SWEEP_BYTES_IN_FLIGHT (64 * TOOL_MIB)
@@ -201,7 +204,8 @@ static void add_sweep_row(const sweep_t *sweep, size_t size)
     bench_row_t row = {.job   = {.work = sweep->work, .metric = sweep->metric},
                        .limit = sweep->limit};
 
-    row.job.shape.size = size;
+    row.job.peer_errors = sweep->peer_errors;
+    row.job.shape.size  = size;
     row.job.shape.blocks =
             MIN(sweep->max_in_flight, SWEEP_BYTES_IN_FLIGHT / size);
     TOOL_FORMAT(row.name, "%s@%zu%s", sweep->name, number, letters[scale]);

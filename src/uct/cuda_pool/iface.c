@@ -67,14 +67,18 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     return UCS_OK;
 }
 
-static uct_cuda_pool_cost_t estimate(uct_iface_h tl_iface, bool is_managed)
+static uct_cuda_pool_cost_t estimate(uct_iface_h tl_iface,
+                                     bool has_one_managed_end)
 {
     const uct_cuda_pool_iface_t *iface = uct_cuda_pool_iface(tl_iface);
     uct_cuda_pool_cost_t cost          = iface->cost;
 
-    /* UCX sends small pool messages through the host, which switches nothing.
+    /*
+     * UCP sees pool memory as managed. Such a pair is how its pipeline would
+     * send the default pool through a GPU fragment, at a context switch for
+     * each message, where a fragment on the host costs none.
      */
-    if (is_managed && (cuda_util_links_get()->gpu_count == 1) &&
+    if (has_one_managed_end && (cuda_util_links_get()->gpu_count == 1) &&
         !(iface->address.flags & UCT_CUDA_POOL_ADDRESS_MULTI_NODE)) {
         cost.latency = iface->pool_latency;
     }

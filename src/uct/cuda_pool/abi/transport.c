@@ -74,10 +74,10 @@ static ucs_status_t mem_alloc_1_18(uct_md_h md, const size_t *length_p,
                      flags, name, memh_p);
 }
 
-static bool involves_managed(const uct_abi_perf_head_t *attr)
+static bool has_one_managed_end(const uct_abi_perf_head_t *attr)
 {
     return ((attr->field_mask & UCT_ABI_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE) &&
-            (attr->local_memory_type == UCS_MEMORY_TYPE_CUDA_MANAGED)) ||
+            (attr->local_memory_type == UCS_MEMORY_TYPE_CUDA_MANAGED)) !=
            ((attr->field_mask & UCT_ABI_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE) &&
             (attr->remote_memory_type == UCS_MEMORY_TYPE_CUDA_MANAGED));
 }
@@ -85,7 +85,7 @@ static bool involves_managed(const uct_abi_perf_head_t *attr)
 static ucs_status_t estimate_perf(uct_iface_h iface, uct_abi_perf_head_t *attr)
 {
     uct_cuda_pool_cost_t cost =
-            transport->estimate(iface, involves_managed(attr));
+            transport->estimate(iface, has_one_managed_end(attr));
     uct_ppn_bandwidth_t bandwidth = {.shared = cost.bandwidth};
     uct_ppn_bandwidth_t *path     = (uct_ppn_bandwidth_t *)(attr + 1);
     uct_abi_perf_tail_t *tail     = (void *)(is_1_18() ? path : path + 1);

@@ -27,7 +27,8 @@ typedef struct {
                                 uct_rkey_t *rkey_p);
     ucs_status_t (*mem_alloc)(size_t length, ucs_sys_device_t device,
                               void **address_p, uct_mem_h *memh_p);
-    uct_cuda_pool_cost_t (*estimate)(uct_iface_h iface, bool is_managed);
+    uct_cuda_pool_cost_t (*estimate)(uct_iface_h iface,
+                                     bool has_one_managed_end);
     int (*is_reachable)(uct_iface_h iface,
                         const uct_abi_reachable_params_t *params);
     int (*is_connected)(uct_ep_h ep, const uct_abi_connected_params_t *params);
