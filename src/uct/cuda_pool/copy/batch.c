@@ -2,9 +2,6 @@
 
 #include "batch.h"
 
-#define PREFETCH_DISTANCE 8
-#define CACHE_LINE        64
-
 void uct_cuda_pool_batch_drop_stale(uct_cuda_pool_batch_t *batch)
 {
     bool has_stale = false;
@@ -45,14 +42,6 @@ void uct_cuda_pool_batch_fail(uct_cuda_pool_batch_t *batch, ucs_status_t status)
     }
 }
 
-/* UCP's request surrounds its completion, and a long burst has left it cold. */
-static void prefetch_request(const uct_completion_t *comp)
-{
-    for (intptr_t line = -2; line <= 1; ++line) {
-        __builtin_prefetch((void *)((intptr_t)comp + (line * CACHE_LINE)), 1);
-    }
-}
-
 unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
 {
     const uct_cuda_pool_claim_t *claim;
@@ -63,8 +52,10 @@ unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
     }
 
     for (unsigned i = 0; i < batch->comp_count; ++i) {
-        if (i + PREFETCH_DISTANCE < batch->comp_count) {
-            prefetch_request(batch->comps[i + PREFETCH_DISTANCE]);
+        if (i + UCT_CUDA_POOL_PREFETCH_DISTANCE < batch->comp_count) {
+            uct_cuda_pool_prefetch_request(
+                    (intptr_t)
+                            batch->comps[i + UCT_CUDA_POOL_PREFETCH_DISTANCE]);
         }
 
         uct_cuda_pool_complete(batch->comps[i],

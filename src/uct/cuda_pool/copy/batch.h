@@ -13,6 +13,8 @@
 #define UCT_CUDA_POOL_BATCH_CLAIMS 256U
 #define UCT_CUDA_POOL_BATCH_BYTES  (32 * UCS_MBYTE)
 
+#define UCT_CUDA_POOL_PREFETCH_DISTANCE 12
+
 typedef enum {
     UCT_CUDA_POOL_ROUTE_DIRECT,
     UCT_CUDA_POOL_ROUTE_DRIVER, /* though the kernel could copy it */
@@ -22,7 +24,8 @@ typedef enum {
 typedef struct {
     ucs_list_link_t link;
     bool is_for_driver; /* the kernel may not copy it */
-    unsigned pieces;    /* at least one for each operation, flushes too */
+    bool is_in_long_burst;
+    unsigned pieces; /* at least one for each operation, flushes too */
     uint64_t bytes;
     unsigned span_count;
     unsigned comp_count;
@@ -55,16 +58,44 @@ static inline unsigned uct_cuda_pool_piece_count(uint64_t length)
     return (length + UCT_CUDA_POOL_PIECE_SIZE - 1) / UCT_CUDA_POOL_PIECE_SIZE;
 }
 
+/* UCP's request surrounds its completion, and a long burst leaves it cold. */
+static inline void uct_cuda_pool_prefetch_request(intptr_t comp)
+{
+    const intptr_t line_size = 64;
+
+#pragma GCC unroll 5
+    for (intptr_t line = -3; line <= 1; ++line) {
+        __builtin_prefetch((void *)(comp + (line * line_size)), 1);
+    }
+}
+
+/* UCP's pool hands out neighbouring requests, upwards or downwards. */
+static inline void
+uct_cuda_pool_prefetch_next_request(const uct_completion_t *last,
+                                    const uct_completion_t *comp)
+{
+    intptr_t stride = (intptr_t)comp - (intptr_t)last;
+
+    uct_cuda_pool_prefetch_request((intptr_t)comp +
+                                   (stride * UCT_CUDA_POOL_PREFETCH_DISTANCE));
+}
+
 static inline void uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch,
                                                 uint8_t claim,
                                                 uct_completion_t *comp)
 {
     if (comp == NULL) {
         batch->claims[claim].is_silent = true;
-    } else {
-        batch->comp_claims[batch->comp_count] = claim;
-        batch->comps[batch->comp_count++]     = comp;
+        return;
     }
+
+    if (batch->is_in_long_burst && (batch->comp_count > 0)) {
+        uct_cuda_pool_prefetch_next_request(batch->comps[batch->comp_count - 1],
+                                            comp);
+    }
+
+    batch->comp_claims[batch->comp_count] = claim;
+    batch->comps[batch->comp_count++]     = comp;
 }
 
 /* Neighbouring blocks become one span. */

@@ -12,6 +12,9 @@
 /* Beyond these a batch is freed, so that one burst is not paid for for ever. */
 #define MAX_SPARE 64
 
+/* The requests of more batches than this no longer fit in the cache. */
+#define SHORT_BURST 6
+
 /* A burst is launched at least this often, in seconds. */
 #define GATHER_LIMIT 100e-6
 
@@ -155,13 +158,13 @@ static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
         return NULL;
     }
 
-    batch->is_for_driver = is_for_driver;
-    batch->pieces        = 0;
-    batch->bytes         = 0;
-    batch->span_count    = 0;
-    batch->comp_count    = 0;
-    batch->claim_count   = 0;
-    ++*queue->busy_batches;
+    batch->is_for_driver    = is_for_driver;
+    batch->pieces           = 0;
+    batch->bytes            = 0;
+    batch->span_count       = 0;
+    batch->comp_count       = 0;
+    batch->claim_count      = 0;
+    batch->is_in_long_burst = (++*queue->busy_batches > SHORT_BURST);
     return batch;
 }
 
