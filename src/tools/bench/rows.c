@@ -70,7 +70,10 @@ static const bench_row_t list_rows[] = {
          TOOL_WORK_COPY, PLAIN | VMM},
 };
 
-static const bench_row_t mixed_rows[] = {
+static const bench_row_t small_rows[] = {
+        {"get-32-of-64M", "get 32 scattered 256 B blocks of a 64 MiB region",
+         .job   = {JOB(GET, TIME, 256, 32, .region_size = 64 * TOOL_MIB)},
+         .kinds = BENCH_KIND(DEFAULT_POOL)},
         {"get-8-after-pool",
          "get 8 B and flush, after a get from an exportable pool",
          .job = {JOB(GET, TIME, 8)}, .kinds = BENCH_KIND(DEFAULT_POOL),
@@ -230,7 +233,7 @@ bench_row_t *bench_rows(size_t *count_p)
 
     ADD_ROWS("post", post_rows);
     ADD_ROWS("lists", list_rows);
-    ADD_ROWS("mixed", mixed_rows);
+    ADD_ROWS("small", small_rows);
     ADD_ROWS("keys", key_rows);
     ADD_ROWS("busy", busy_rows);
     ADD_ROWS("growth", growth_rows);
