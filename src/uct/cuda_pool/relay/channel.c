@@ -104,8 +104,12 @@ static void end_parcels(ucs_list_link_t *parcels, ucs_status_t status,
 /* Hanging up also tells the owner to skip the requests it has yet to start. */
 static void fail(uct_cuda_pool_channel_t *channel, ucs_status_t status)
 {
-    channel->failure     = status;
-    channel->awaits_mail = false;
+    if (channel->awaits_mail) {
+        channel->awaits_mail = false;
+        (void)uct_cuda_pool_mailbox_stop_waiting(channel->mailbox);
+    }
+
+    channel->failure = status;
     uct_cuda_pool_fd_close(&channel->fd);
     end_parcels(&channel->sent, status, true);
 }
@@ -347,9 +351,9 @@ unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
 
     advance(channel);
     for (; has_ended(channel); ++count) {
-        --channel->request_count;
-        uct_cuda_pool_request_retire(ucs_list_extract_head(
-                &channel->requests, uct_cuda_pool_request_t, link));
+        uct_cuda_pool_request_retire(
+                channel, ucs_list_extract_head(&channel->requests,
+                                               uct_cuda_pool_request_t, link));
     }
 
     return count;

@@ -31,6 +31,7 @@ struct uct_cuda_pool_channel {
 
     ucs_list_link_t requests;
     size_t request_count;
+    uint64_t request_bytes;
     ucs_list_link_t uncut; /* requests with bytes that no parcel covers yet */
     ucs_list_link_t ready; /* parcels */
     ucs_list_link_t sent;

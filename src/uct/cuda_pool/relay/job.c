@@ -87,21 +87,35 @@ static ucs_status_t import_partner(uct_cuda_pool_job_t *job,
     return UCS_OK;
 }
 
+/* Finding the context of a pool takes a microsecond, and it is mostly known. */
+static uct_cuda_pool_context_t *find_context(uct_cuda_pool_context_t *known,
+                                             uint64_t address)
+{
+    cuda_util_pointer_t pointer;
+
+    return ((known != NULL) &&
+            uct_cuda_pool_survey_pointer(address, &pointer) &&
+            (pointer.context == NULL) && (pointer.device == known->device) &&
+            uct_cuda_pool_context_is_alive(known)) ?
+                   known :
+                   uct_cuda_pool_context_of_address(address, &pointer);
+}
+
 static ucs_status_t prepare(uct_cuda_pool_job_t *job,
                             uct_cuda_pool_vouchers_t *vouchers)
 {
     const uct_cuda_pool_header_t *header = &job->request.header;
     uct_cuda_pool_region_t *region =
             uct_cuda_pool_region_acquire(&header->ticket);
-    cuda_util_pointer_t pointer;
+    uct_cuda_pool_context_t *known;
 
     if (region == NULL) {
         return UCS_ERR_REJECTED;
     }
 
+    known = region->context;
     uct_cuda_pool_region_release(region);
-    job->context =
-            uct_cuda_pool_context_of_address(header->ticket.address, &pointer);
+    job->context = find_context(known, header->ticket.address);
     if (job->context == NULL) {
         return UCS_ERR_INVALID_ADDR;
     }

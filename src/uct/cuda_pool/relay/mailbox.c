@@ -145,6 +145,11 @@ bool uct_cuda_pool_mailbox_close(uct_cuda_pool_mailbox_t *mailbox)
     return atomic_exchange(&mailbox->door, DOOR_CLOSED) == DOOR_KNOCKED;
 }
 
+bool uct_cuda_pool_mailbox_is_awaited(const uct_cuda_pool_mailbox_t *mailbox)
+{
+    return mailbox->reply == REPLY_AWAITED;
+}
+
 bool uct_cuda_pool_mailbox_answer(uct_cuda_pool_mailbox_t *mailbox,
                                   const uct_cuda_pool_message_t *reply)
 {

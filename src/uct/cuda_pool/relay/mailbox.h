@@ -43,6 +43,9 @@ bool uct_cuda_pool_mailbox_is_asked(const uct_cuda_pool_mailbox_t *mailbox);
 /* Returns whether it holds a request, which comes before the socket's. */
 bool uct_cuda_pool_mailbox_close(uct_cuda_pool_mailbox_t *mailbox);
 
+/* Whether the initiator still polls for the reply. */
+bool uct_cuda_pool_mailbox_is_awaited(const uct_cuda_pool_mailbox_t *mailbox);
+
 /* False if it has to go by the socket. */
 bool uct_cuda_pool_mailbox_answer(uct_cuda_pool_mailbox_t *mailbox,
                                   const uct_cuda_pool_message_t *reply);

@@ -12,8 +12,9 @@
 
 /* Up to here the host is quicker: it spares a shared GPU two context switches.
  */
-#define SMALL_BYTES (256 * UCS_KBYTE)
-#define SMALL_MOVES 64
+#define SMALL_BYTES    (256 * UCS_KBYTE)
+#define SMALL_REQUESTS 16
+#define SMALL_MOVES    64
 
 #define MAX_PARCELS      256
 #define MAX_HOST_PARCELS 4
@@ -33,6 +34,15 @@ static bool pack_local(const uct_cuda_pool_request_t *request,
 
     uct_cuda_pool_pack(request->op.region, start, end - start, key);
     return key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE;
+}
+
+/* The moves of one request overlap, but each request waits for its own. */
+static bool is_small(const uct_cuda_pool_channel_t *channel,
+                     const uct_cuda_pool_request_t *request)
+{
+    return (channel->request_bytes <= SMALL_BYTES) &&
+           (channel->request_count <= SMALL_REQUESTS) &&
+           (request->count <= SMALL_MOVES);
 }
 
 /* UCT_CUDA_POOL_PATH_LAST means not now. */
@@ -57,8 +67,7 @@ static uct_cuda_pool_path_t choose_path(const uct_cuda_pool_channel_t *channel,
     }
 
     if ((request->best_path == UCT_CUDA_POOL_PATH_RELAY_BOUNCE) &&
-        ((request->claim.bytes > SMALL_BYTES) ||
-         (request->count + channel->request_count > SMALL_MOVES))) {
+        !is_small(channel, request)) {
         status = uct_cuda_pool_bounce_take(request->op.context->device,
                                            request->uncut_bytes, bounce);
         if (status == UCS_OK) {

@@ -108,9 +108,8 @@ static bool copy_moves(dock_t *dock, const uct_cuda_pool_message_t *request,
 {
     bool is_to_host =
             is_owner == !!(request->header.flags & UCT_CUDA_POOL_COPY_GET);
-    /* Each copy to pageable memory would wait for its end. */
-    bool is_staged =
-            is_to_host && (request->header.count > 1) && has_pinned(dock);
+    /* A copy to pageable memory is slower, and waits for its own end. */
+    bool is_staged  = is_to_host && has_pinned(dock);
     uint8_t *host   = is_staged ? dock->pinned : (uint8_t *)request->payload;
     CUresult result = CUDA_SUCCESS;
     const uct_cuda_pool_move_t *move;

@@ -129,6 +129,7 @@ uct_cuda_pool_request_add_op(uct_cuda_pool_channel_t *channel,
             {op->remote, op->local, op->length}, op->comp};
     request->uncut_bytes += op->length;
     request->claim.bytes += op->length;
+    channel->request_bytes += op->length;
     request->claim.ops += 1;
     request->claim.is_silent |= (op->comp == NULL);
     return request;
@@ -155,10 +156,13 @@ void uct_cuda_pool_request_free(uct_cuda_pool_request_t *request)
     free(request);
 }
 
-void uct_cuda_pool_request_retire(uct_cuda_pool_request_t *request)
+void uct_cuda_pool_request_retire(uct_cuda_pool_channel_t *channel,
+                                  uct_cuda_pool_request_t *request)
 {
     const uct_cuda_pool_item_t *item;
 
+    --channel->request_count;
+    channel->request_bytes -= request->claim.bytes;
     uct_cuda_pool_claim_settle(&request->claim, request->path);
     ucs_carray_for_each(item, request->items, request->count)
     {

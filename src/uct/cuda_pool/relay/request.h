@@ -58,8 +58,9 @@ void uct_cuda_pool_request_stop(uct_cuda_pool_request_t *request);
 void uct_cuda_pool_request_rewind(uct_cuda_pool_channel_t *channel,
                                   uct_cuda_pool_request_t *request);
 
-/* Once it has left the channel: calls its completions, and frees it. */
-void uct_cuda_pool_request_retire(uct_cuda_pool_request_t *request);
+/* Once it is off the channel's list: calls its completions, and frees it. */
+void uct_cuda_pool_request_retire(uct_cuda_pool_channel_t *channel,
+                                  uct_cuda_pool_request_t *request);
 
 void uct_cuda_pool_request_free(uct_cuda_pool_request_t *request);
 

@@ -30,7 +30,7 @@ typedef struct {
     uct_cuda_pool_thread_t thread;
     int fd;
     uct_cuda_pool_mailbox_t *mailbox; /* may be NULL */
-    bool has_mail;                    /* the round's first request came by it */
+    bool has_mail;                    /* the round's only request came by it */
     uct_cuda_pool_crew_t crew;
     uct_cuda_pool_vouchers_t vouchers;
     uct_cuda_pool_job_t jobs[JOBS_PER_ROUND];
@@ -43,7 +43,7 @@ static ucs_status_t receive(const connection_t *connection, double deadline,
                             uct_cuda_pool_job_t *job)
 {
     ucs_status_t status =
-            (connection->has_mail && (job == connection->jobs)) ?
+            connection->has_mail ?
                     uct_cuda_pool_mailbox_read(connection->mailbox,
                                                &job->packet, &job->request) :
                     uct_cuda_pool_socket_receive(connection->fd, deadline,
@@ -82,6 +82,10 @@ static unsigned gather(connection_t *connection)
 
     spin_for_request(connection);
     status = receive(connection, UCT_CUDA_POOL_NEVER, connection->jobs);
+    if (connection->has_mail) {
+        return status == UCS_OK;
+    }
+
     while ((status == UCS_OK) && (++count < JOBS_PER_ROUND)) {
         status = receive(connection, 0, &connection->jobs[count]);
     }
@@ -101,10 +105,18 @@ static void await_copies(connection_t *connection)
     }
 }
 
+/* An initiator that has given up may be using its buffers again. */
+static bool is_awaited(const connection_t *connection)
+{
+    return (connection->has_mail &&
+            uct_cuda_pool_mailbox_is_awaited(connection->mailbox)) ||
+           !uct_cuda_pool_socket_is_hung_up(connection->fd);
+}
+
 static bool reply(const connection_t *connection,
                   const uct_cuda_pool_job_t *job)
 {
-    return (connection->has_mail && (job == connection->jobs) &&
+    return (connection->has_mail &&
             uct_cuda_pool_mailbox_answer(connection->mailbox, &job->reply)) ||
            (uct_cuda_pool_socket_send(connection->fd, &job->reply, NULL,
                                       UCT_CUDA_POOL_NEVER) == UCS_OK);
@@ -121,8 +133,7 @@ static bool serve_round(connection_t *connection)
         uct_cuda_pool_job_prepare(job, &connection->vouchers);
     }
 
-    /* An initiator that has given up may be using its buffers again. */
-    is_wanted = (count > 0) && !uct_cuda_pool_socket_is_hung_up(connection->fd);
+    is_wanted = (count > 0) && is_awaited(connection);
     ucs_carray_for_each(job, connection->jobs, is_wanted ? count : 0)
     {
         uct_cuda_pool_job_start(job, &connection->crew);

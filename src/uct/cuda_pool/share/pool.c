@@ -17,15 +17,28 @@
 /* An import racing the last free has crashed inside the driver. */
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* Every message from the default pool asks, so the last answer is kept. */
+static bool is_in_default_pool(const cuda_util_pointer_t *pointer)
+{
+    static _Atomic(CUmemoryPool) known;
+    CUmemoryPool pool = known;
+
+    if ((pool != pointer->pool) &&
+        (cuda_driver.cuDeviceGetDefaultMemPool(&pool, pointer->device) ==
+         CUDA_SUCCESS) &&
+        (pool == pointer->pool)) {
+        known = pool;
+    }
+
+    return pool == pointer->pool;
+}
+
 static uct_cuda_pool_cause_t pool_check(const cuda_util_pointer_t *pointer)
 {
     uct_cuda_pool_cause_t cause = uct_cuda_pool_kind_check_handles(pointer);
-    CUmemoryPool default_pool;
 
     if ((cause == UCT_CUDA_POOL_CAUSE_NO_HANDLE_TYPE) &&
-        (cuda_driver.cuDeviceGetDefaultMemPool(
-                 &default_pool, pointer->device) == CUDA_SUCCESS) &&
-        (default_pool == pointer->pool)) {
+        is_in_default_pool(pointer)) {
         return UCT_CUDA_POOL_CAUSE_DEFAULT_POOL;
     }
 
