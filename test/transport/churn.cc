@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* VMM buffers that live for one message are left to UCX's pipeline. */
+/* Buffers that live for one message are not mapped. */
 
 #include "harness/connection.h"
 
@@ -33,10 +33,16 @@ struct Churning : Pair {
         CHECK_OK(initiator.call([] { return node().wait(); }));
         EXPECT_TRUE(initiator.holds(received, seed));
 
-        bool is_refused = meter["fallback.short_lived"] > 0;
-        EXPECT_EQ(meter["bytes.@(pool|vmm).*"],
-                  (is_refused || (sent.kind == Kind::PLAIN)) ? 0 : SIZE);
-        return !is_refused;
+        if (meter["fallback.short_lived"] == 0) {
+            meter.expect_carried(sent.kind, DIRECT, SIZE);
+            return true;
+        }
+
+        if (sent.kind == Kind::PLAIN) {
+            meter.expect_carried(sent.kind, "relay", SIZE);
+        }
+        EXPECT_EQ(meter["@(bytes|import).vmm*"], 0U);
+        return false;
     }
 
     /* Returns how many were mapped. */
@@ -53,11 +59,11 @@ struct Churning : Pair {
         return mapped;
     }
 
-    void start_refusals()
+    void start_refusals(Kind kind = Kind::VMM)
     {
         need_ucx(19);
-        EXPECT_EQ(send_and_free(Kind::VMM, WASTED), WASTED);
-        CHECK(within(5, [&] { return send_and_free(Kind::VMM, 1) == 0; }));
+        EXPECT_EQ(send_and_free(kind, WASTED), WASTED);
+        CHECK(within(5, [&] { return send_and_free(kind, 1) == 0; }));
     }
 
     Connection back{owner, initiator};
@@ -73,6 +79,33 @@ TEST(TransferChurn, LeavesShortLivedBuffersToThePipeline)
     pair.start_refusals();
     EXPECT_EQ(pair.send_and_free(Kind::VMM, 10), 0U);
     expect_explained(pair.initiator, "short_lived");
+}
+
+TEST(TransferChurn, HasTheOwnerCopyShortLivedPlainBuffers)
+{
+    for_each({Level::UCP, Level::UCP_PEER_MODE}, [](Level level) {
+        Churning pair(level);
+
+        pair.start_refusals(Kind::PLAIN);
+        EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 10), 0U);
+    });
+}
+
+TEST(TransferChurn, MapsPlainBuffersWhereTheOwnerWouldGainNothing)
+{
+    Churning pair(Level::UCP);
+
+    pair.start_refusals(Kind::PLAIN);
+    for (int i = 0; i < 3; ++i) {
+        pair.received = pair.initiator.allocate(Kind::PLAIN, SIZE);
+        EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 1), 1U);
+    }
+
+    pair.received = pair.initiator.allocate(Kind::VMM, SIZE);
+    EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 3), 3U);
+    EXPECT_EQ(Churning(Level::UCP, {"UCX_CUDA_POOL_RELAY=n"})
+                      .send_and_free(Kind::PLAIN, 10),
+              10U);
 }
 
 TEST(TransferChurn, MapsAgainOnceABufferIsSentTwice)
@@ -97,7 +130,6 @@ TEST(TransferChurn, RefusesNothingElse)
     pair.start_refusals();
     EXPECT_TRUE(pair.maps(kept));
     EXPECT_EQ(pair.send_and_free(Kind::POOL, 2), 2U);
-    EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 2), 2U);
     pair.expect_put_and_get(Kind::VMM, SIZE, DIRECT);
     EXPECT_EQ(pair.send_and_free(Kind::VMM, 1), 0U);
 }

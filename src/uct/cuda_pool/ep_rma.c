@@ -2,6 +2,7 @@
 
 /* Put and get: checks an operation and picks its lane. */
 
+#include "base/fallback.h"
 #include "base/log.h"
 #include "ep.h"
 #include "md.h"
@@ -112,6 +113,18 @@ static ucs_status_t post_in_steps(uct_cuda_pool_ep_t *ep,
     return UCS_OK;
 }
 
+/* The owner maps our buffer instead, which pays only if ours lives longer. */
+static void spare_mapping(uct_cuda_pool_view_t *view,
+                          uct_cuda_pool_region_t *region)
+{
+    if (!view->needs_relay && !view->is_ready && (region != NULL) &&
+        region->is_plain &&
+        atomic_exchange(&region->has_met_short_lived, true)) {
+        uct_cuda_pool_fallback(UCT_CUDA_POOL_CAUSE_SHORT_LIVED, NULL);
+        view->needs_relay = true;
+    }
+}
+
 static UCS_F_ALWAYS_INLINE ucs_status_t dispatch(uct_cuda_pool_ep_t *ep,
                                                  uct_cuda_pool_op_t *op)
 {
@@ -129,6 +142,10 @@ static UCS_F_ALWAYS_INLINE ucs_status_t dispatch(uct_cuda_pool_ep_t *ep,
     view = uct_cuda_pool_rkey_view(op->rkey, op->context);
     if (ucs_unlikely(view == NULL)) {
         return UCS_ERR_NO_MEMORY;
+    }
+
+    if (ucs_unlikely(op->rkey->is_short_lived)) {
+        spare_mapping(view, op->region);
     }
 
     if (ucs_unlikely((op->length > MAPPING_STEP) &&

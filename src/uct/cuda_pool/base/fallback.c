@@ -80,9 +80,9 @@ static const struct {
               "batched",
               "build with a CUDA Toolkit that suits this GPU and driver"),
         CAUSE(SHORT_LIVED, "short_lived",
-              "a peer frees each VMM buffer after one message, so UCX's "
-              "pipeline is quicker than mapping it",
-              "for zero copy, send from buffers that stay mapped")};
+              "a peer frees each buffer after one message, so mapping them "
+              "does not pay",
+              "send from buffers that are kept, or from a pool")};
 
 const char *uct_cuda_pool_fallback_name(uct_cuda_pool_cause_t cause)
 {

@@ -160,7 +160,7 @@ ucs_status_t uct_cuda_pool_import_bind(uct_cuda_pool_import_t *import)
         }
     }
 
-    if (rkey->has_pipeline) {
+    if (rkey->may_go_unmapped) {
         count_message(cache, &rkey->key);
     }
 

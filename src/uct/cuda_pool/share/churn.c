@@ -3,6 +3,7 @@
 #include "churn.h"
 
 #include <cuda_pool/base/config.h>
+#include <utils/cuda/cuda_util.h>
 
 /* Then one is mapped again, in case too many take turns to be remembered. */
 #define REFUSALS 256U
@@ -29,8 +30,9 @@ bool uct_cuda_pool_churn_refuses(uct_cuda_pool_churn_t *churn,
     const size_t capacity = ucs_static_array_size(churn->refused);
 
     if ((churn->refusals_left == 0) ||
-        (churn->chunk_time * key->extent_count <
-         (double)key->ticket.length / PIPELINE_BANDWIDTH)) {
+        ((key->kind == CUDA_UTIL_KIND_VMM) &&
+         (churn->chunk_time * key->extent_count <
+          (double)key->ticket.length / PIPELINE_BANDWIDTH))) {
         return false;
     }
 

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Notices a peer that sends each VMM buffer once and frees it. Mapping such a
- * buffer takes longer than UCX's pipeline does, whose fragments stay mapped.
- * All of this is under the peer's lock.
+ * Notices a peer that sends each buffer once and frees it. Mapping such a
+ * buffer takes longer than a path whose memory stays mapped: UCX's pipeline for
+ * VMM, and the owner's copy for plain memory. All of this is under the peer's
+ * lock.
  */
 
 #ifndef UCT_CUDA_POOL_CHURN_H
@@ -16,7 +17,7 @@
 typedef struct {
     unsigned long wasted_count; /* buffers in a row, mapped for one message */
     atomic_uint refusals_left;  /* may be read without the lock */
-    double chunk_time;          /* what mapping one last took */
+    double chunk_time;          /* what mapping a VMM chunk last took */
     uint64_t refused[16];       /* the latest fingerprints */
 } uct_cuda_pool_churn_t;
 

@@ -204,7 +204,7 @@ static ucs_status_t import_range(uct_cuda_pool_import_t *import,
         return status;
     }
 
-    if (rkey->has_pipeline && (import->ordered_count > 0)) {
+    if ((rkey->key.kind == CUDA_UTIL_KIND_VMM) && (import->ordered_count > 0)) {
         cache->churn.chunk_time =
                 (uct_cuda_pool_now() - started_at) / import->ordered_count;
     }

@@ -33,8 +33,9 @@ typedef struct {
     _Atomic(uct_cuda_pool_view_t *) views;
     uint64_t gpu_tag;
     uct_cuda_pool_peer_t *peer;
-    int owner_device;  /* -1 if hidden */
-    bool has_pipeline; /* it is for a VMM message that UCX could carry too */
+    int owner_device;     /* -1 if hidden */
+    bool may_go_unmapped; /* it is for a message that has another quick path */
+    bool is_short_lived;  /* its owner had better copy it */
 
     /* Under the peer's lock. */
     ucs_list_link_t link;

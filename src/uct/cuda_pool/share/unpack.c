@@ -136,12 +136,30 @@ static bool accepts_without_socket(uct_cuda_pool_rkey_t *rkey,
     return probe(rkey, context);
 }
 
+/* UCP names the local device only when it unpacks the key of a message. */
+static bool is_for_message(ucs_sys_device_t local_device)
+{
+    return local_device != UCS_SYS_DEVICE_ID_UNKNOWN;
+}
+
+/* For a buffer that is not mapped. A pool's are quick to map. */
+static bool has_quick_path(const uct_cuda_pool_key_t *key)
+{
+    if (key->kind == CUDA_UTIL_KIND_PLAIN) {
+        return uct_cuda_pool_config.relay &&
+               (key->flags & UCT_CUDA_POOL_KEY_RELAYABLE);
+    }
+
+    return (key->kind == CUDA_UTIL_KIND_VMM) &&
+           !(key->flags & UCT_CUDA_POOL_KEY_PEER_MODE);
+}
+
 static bool is_short_lived(const uct_cuda_pool_rkey_t *rkey)
 {
     uct_cuda_pool_peer_t *peer = rkey->peer;
     bool is_refused;
 
-    if (!rkey->has_pipeline || (peer->cache.churn.refusals_left == 0)) {
+    if (!rkey->may_go_unmapped || (peer->cache.churn.refusals_left == 0)) {
         return false;
     }
 
@@ -181,18 +199,18 @@ static bool accepts(uct_cuda_pool_rkey_t *rkey, ucs_sys_device_t local_device)
         return true;
     }
 
-    /* UCP names the local device only when it unpacks the key of a message. */
-    rkey->has_pipeline = (key->kind == CUDA_UTIL_KIND_VMM) &&
-                         (local_device != UCS_SYS_DEVICE_ID_UNKNOWN) &&
-                         !(key->flags & UCT_CUDA_POOL_KEY_PEER_MODE);
+    rkey->may_go_unmapped = is_for_message(local_device) && has_quick_path(key);
     if (is_short_lived(rkey)) {
-        return refuse(UCT_CUDA_POOL_CAUSE_SHORT_LIVED, NULL);
+        if (key->kind == CUDA_UTIL_KIND_VMM) {
+            return refuse(UCT_CUDA_POOL_CAUSE_SHORT_LIVED, NULL);
+        }
+
+        rkey->is_short_lived = true;
     }
 
     return !is_hidden || (context == NULL) || probe(rkey, context);
 }
 
-/* UCP names the local device only when it unpacks the key of a message. */
 static size_t relay_min_size(const uct_cuda_pool_key_t *key,
                              ucs_sys_device_t local_device)
 {
@@ -206,7 +224,8 @@ static size_t relay_min_size(const uct_cuda_pool_key_t *key,
         return MIN_RELAYED_IN_PEER_MODE;
     }
 
-    device = (key->ticket.length < MIN_RELAYED) ?
+    device = ((key->ticket.length < MIN_RELAYED) ||
+              !is_for_message(local_device)) ?
                      -1 :
                      uct_cuda_pool_device_of_hint(local_device);
     return ((device >= 0) && (device == cuda_util_device_find(key->gpu))) ?
