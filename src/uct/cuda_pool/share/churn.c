@@ -6,7 +6,7 @@
 #include <utils/cuda/cuda_util.h>
 
 /* Then one is mapped again, in case too many take turns to be remembered. */
-#define REFUSALS 256U
+#define REFUSALS 1024U
 
 /* Of UCX's pipeline through GPU fragments, on Hopper. */
 #define PIPELINE_BANDWIDTH 250e9

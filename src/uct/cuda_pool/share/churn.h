@@ -18,7 +18,7 @@ typedef struct {
     unsigned long wasted_count; /* buffers in a row, mapped for one message */
     atomic_uint refusals_left;  /* may be read without the lock */
     double chunk_time;          /* what mapping a VMM chunk last took */
-    uint64_t refused[16];       /* the latest fingerprints */
+    uint64_t refused[64];       /* the latest fingerprints */
 } uct_cuda_pool_churn_t;
 
 /* A buffer was freed after one message. */
