@@ -69,15 +69,25 @@ static inline void uct_cuda_pool_prefetch_request(intptr_t comp)
     }
 }
 
-/* UCP's pool hands out neighbouring requests, upwards or downwards. */
+/*
+ * What the operations to come will write. UCP's pool hands out neighbouring
+ * requests, upwards or downwards.
+ */
 static inline void
-uct_cuda_pool_prefetch_next_request(const uct_completion_t *last,
-                                    const uct_completion_t *comp)
+uct_cuda_pool_batch_prefetch(const uct_cuda_pool_batch_t *batch,
+                             const uct_completion_t *comp)
 {
-    intptr_t stride = (intptr_t)comp - (intptr_t)last;
+    const intptr_t ahead = UCT_CUDA_POOL_PREFETCH_DISTANCE;
+    intptr_t stride =
+            (intptr_t)comp - (intptr_t)batch->comps[batch->comp_count - 1];
 
-    uct_cuda_pool_prefetch_request((intptr_t)comp +
-                                   (stride * UCT_CUDA_POOL_PREFETCH_DISTANCE));
+    uct_cuda_pool_prefetch_request((intptr_t)comp + (stride * ahead));
+    __builtin_prefetch(&batch->spans[(batch->span_count + ahead) %
+                                     UCT_CUDA_POOL_BATCH_PIECES],
+                       1);
+    __builtin_prefetch(&batch->comps[(batch->comp_count + (2 * ahead)) %
+                                     UCT_CUDA_POOL_BATCH_PIECES],
+                       1);
 }
 
 static inline void uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch,
@@ -90,8 +100,7 @@ static inline void uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch,
     }
 
     if (batch->is_in_long_burst && (batch->comp_count > 0)) {
-        uct_cuda_pool_prefetch_next_request(batch->comps[batch->comp_count - 1],
-                                            comp);
+        uct_cuda_pool_batch_prefetch(batch, comp);
     }
 
     batch->comp_claims[batch->comp_count] = claim;

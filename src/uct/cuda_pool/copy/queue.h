@@ -113,7 +113,8 @@ static inline void uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue,
             batch->is_for_driver ? 1 : uct_cuda_pool_piece_count(span.length);
 
     if (is_first || batch->is_for_driver ||
-        (batch->bytes >= UCT_CUDA_POOL_BATCH_BYTES) ||
+        ((batch->bytes >= UCT_CUDA_POOL_BATCH_BYTES) &&
+         !batch->is_in_long_burst) ||
         (batch->pieces == UCT_CUDA_POOL_BATCH_PIECES)) {
         uct_cuda_pool_queue_close_batch(queue);
     }
