@@ -207,6 +207,15 @@ static ucs_status_t refuse(const uct_cuda_pool_rkey_t *rkey, size_t iovcnt,
     return UCS_ERR_INVALID_PARAM;
 }
 
+static void grow(uct_cuda_pool_region_t *region, uint64_t address,
+                 uint64_t length)
+{
+    uct_cuda_pool_survey_t survey;
+
+    uct_cuda_pool_survey(address, length, &survey);
+    (void)uct_cuda_pool_region_grow(region, address, length, &survey);
+}
+
 static UCS_F_ALWAYS_INLINE ucs_status_t
 zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
       uct_rkey_t tl_rkey, uct_completion_t *comp, bool is_get)
@@ -233,7 +242,7 @@ zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
     if (ucs_unlikely((region != NULL) &&
                      !uct_cuda_pool_region_holds(region, (uintptr_t)iov->buffer,
                                                  length))) {
-        (void)uct_cuda_pool_region_grow(region, (uintptr_t)iov->buffer, length);
+        grow(region, (uintptr_t)iov->buffer, length);
     }
 
     op     = (uct_cuda_pool_op_t){.rkey          = rkey,

@@ -57,7 +57,7 @@ void uct_cuda_pool_pack(uct_cuda_pool_region_t *region, uint64_t address,
     }
 
     if (!uct_cuda_pool_region_holds(region, address, length) &&
-        !uct_cuda_pool_region_grow(region, address, length)) {
+        !uct_cuda_pool_region_grow(region, address, length, &survey)) {
         key->cause = UCT_CUDA_POOL_CAUSE_MIXED;
         return;
     }

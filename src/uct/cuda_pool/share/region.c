@@ -2,7 +2,6 @@
 
 #include "region.h"
 #include "directory.h"
-#include "survey.h"
 
 #include <cuda_pool/abi/type_cache.h>
 #include <cuda_pool/base/identity.h>
@@ -71,16 +70,15 @@ uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
 }
 
 bool uct_cuda_pool_region_grow(uct_cuda_pool_region_t *region, uint64_t address,
-                               uint64_t length)
+                               uint64_t length,
+                               const uct_cuda_pool_survey_t *survey)
 {
-    uct_cuda_pool_survey_t survey;
     uint64_t end;
 
-    uct_cuda_pool_survey(address, length, &survey);
-    if ((survey.cause != UCT_CUDA_POOL_CAUSE_NONE) ||
-        (survey.first.kind != CUDA_UTIL_KIND_VMM) ||
-        !uct_cuda_pool_ranges_overlap(survey.first.range_base,
-                                      survey.first.range_size, region->address,
+    if ((survey->cause != UCT_CUDA_POOL_CAUSE_NONE) ||
+        (survey->first.kind != CUDA_UTIL_KIND_VMM) ||
+        !uct_cuda_pool_ranges_overlap(survey->first.range_base,
+                                      survey->first.range_size, region->address,
                                       region->length)) {
         return false;
     }

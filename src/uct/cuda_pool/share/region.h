@@ -5,6 +5,8 @@
 #ifndef UCT_CUDA_POOL_REGION_H
 #define UCT_CUDA_POOL_REGION_H
 
+#include "survey.h"
+
 #include <cuda_pool/copy/context.h>
 #include <cuda_pool/key/cause.h>
 #include <cuda_pool/key/key.h>
@@ -49,12 +51,13 @@ uct_cuda_pool_region_holds(const uct_cuda_pool_region_t *region,
 }
 
 /*
- * Grows the region to a range of the same VMM reservation; false for any other.
- * UCP registers the allocation around a buffer's start, which for VMM is one
- * chunk, and then uses the registration for the whole buffer.
+ * Grows it to a surveyed range of the same VMM reservation; false for any
+ * other. UCP registers the allocation around a buffer's start, which for VMM is
+ * one chunk, and then uses the registration for the whole buffer.
  */
 bool uct_cuda_pool_region_grow(uct_cuda_pool_region_t *region, uint64_t address,
-                               uint64_t length);
+                               uint64_t length,
+                               const uct_cuda_pool_survey_t *survey);
 
 /* Stops serving it, and waits for the requests that are being served. */
 void uct_cuda_pool_region_withdraw(uct_cuda_pool_region_t *region);
