@@ -159,6 +159,33 @@ TEST(TransferRelay, SendsAFewSmallBlocksThroughTheHostTogether)
     }
 }
 
+TEST(TransferRelay, BouncesABurstOfRequestsThatAreEachSmall)
+{
+    constexpr size_t SIZE = 128 * KiB;
+    Pair pair(Level::UCT);
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8 * SIZE);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);
+    std::array<RemoteKey, 8> keys = {};
+    Meter meter{&pair.initiator};
+
+    pair.owner.fill(remote, 1);
+    for (RemoteKey &key : keys) {
+        key = pair.unpack(pair.owner.pack(remote));
+    }
+    CHECK_OK(pair.initiator.call([=, ep = pair.endpoint] {
+        for (size_t i = 0; i < keys.size(); ++i) {
+            node().post(Op::GET, ep, local.slice(i * SIZE, SIZE),
+                        remote.address + (i * SIZE), keys[i]);
+        }
+        return node().flush(ep);
+    }));
+    EXPECT_TRUE(pair.initiator.holds(local, 1));
+    EXPECT_EQ(meter["bytes.pool.relay_bounce"], local.size - SIZE);
+    for (const RemoteKey &key : keys) {
+        pair.release(key);
+    }
+}
+
 /* A KV cache is posted block by block, each block in every layer's region. */
 TEST(TransferRelay, BatchesBlocksInterleavedOverRegions)
 {

@@ -163,6 +163,25 @@ TEST(Transfer, BatchesScatteredBlocks)
     });
 }
 
+TEST(Transfer, CarriesSmallMessagesOfPoolsButNotOfTheDefaultPool)
+{
+    need_simulator("be sure to have one GPU");
+    need_ucx(22);
+    Pair pair(Level::UCP);
+
+    for_each({size_t{8}, 64 * KiB, 2 * MiB}, [&](size_t size) {
+        pair.expect_message(Api::TAG, pair.owner.allocate(Kind::POOL, size),
+                            pair.initiator.allocate(Kind::POOL, size), DIRECT);
+
+        /* Not even a fragment, which would cost a context switch. */
+        Meter meter{&pair.initiator, &pair.owner};
+        pair.expect_message(
+                Api::TAG, pair.owner.allocate(Kind::DEFAULT_POOL, size),
+                pair.initiator.allocate(Kind::DEFAULT_POOL, size), ELSEWHERE);
+        EXPECT_EQ(meter["bytes.*"], 0U);
+    });
+}
+
 TEST(Transfer, TakesAnyKindOfLocalBuffer)
 {
     Pair pair(Level::UCP, {ALWAYS_KERNEL});

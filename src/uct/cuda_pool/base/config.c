@@ -127,8 +127,8 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_iface_entry(void)
             {"OVERHEAD", "4us", "CPU time per operation, likewise.",
              IFACE(overhead), PARSER(TIME)},
             {"POOL_LAT", "125us",
-             "Latency for pool memory where the machine has one GPU, on which\n"
-             "two processes take turns.",
+             "Latency between pool memory and other memory where the machine\n"
+             "has one GPU, on which two processes take turns.",
              IFACE(pool_latency), PARSER(TIME)},
             {0}};
     static ucs_config_field_t table[ucs_static_array_size(fields)];
