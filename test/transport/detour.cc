@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Lone copies go through the host while they would wait for the GPU. */
+/* A few copies go through the host while they would wait for the GPU. */
 
 #include "harness/connection.h"
 
@@ -44,6 +44,31 @@ struct LateGets : Pair {
     Blob packed;
 };
 
+/* After the first, which goes alone, they fill the staging buffer in each way.
+ */
+std::vector<Block> a_few_blocks()
+{
+    std::vector<Block> blocks;
+    size_t at = 1;
+
+    for (size_t length : {4 * KiB, (4 * KiB) + 1, 600 * KiB, (400 * KiB) + 3,
+                          30 * KiB, MiB + 5, MiB, 5 * KiB}) {
+        blocks.push_back({at, (5 * MiB) - at - length, length});
+        at += length + 7;
+    }
+    return blocks;
+}
+
+std::vector<Block> many_blocks()
+{
+    std::vector<Block> blocks;
+
+    for (size_t i = 0; i < 40; ++i) {
+        blocks.push_back({i * 64 * KiB, (40 - i) * 64 * KiB, (4 * KiB) + i});
+    }
+    return blocks;
+}
+
 } // namespace
 
 TEST(TransferDetour, CarriesLoneCopiesOfAnyLengthInItsRange)
@@ -77,18 +102,29 @@ TEST(TransferDetour, CanBeTurnedOff)
              });
 }
 
-TEST(TransferDetour, EndsWhenCopiesComeTogether)
+TEST(TransferDetour, CarriesAFewCopiesThatComeTogether)
 {
     need_simulator("keep the GPU busy");
     LateGets late;
 
-    late.expect_scattered(
-            Op::GET, late.local, late.remote,
-            [] {
-                return std::vector<Block>{
-                        {0, 0, 8}, {MiB, 2 * MiB, 8}, {2 * MiB, MiB, 8}};
-            },
-            DIRECT);
+    for (Op op : OPS) {
+        Meter meter{&late.initiator};
+
+        late.expect_scattered(op, late.local, late.remote, a_few_blocks,
+                              "copy");
+        EXPECT_EQ(meter["detour.host"], a_few_blocks().size());
+    }
+}
+
+TEST(TransferDetour, EndsWhenManyCopiesComeTogether)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+    Meter meter{&late.initiator};
+
+    late.expect_scattered(Op::GET, late.local, late.remote, many_blocks,
+                          DIRECT);
+    EXPECT_EQ(meter["detour.host"], 1U);
     EXPECT_FALSE(late.goes_round(Op::GET, MiB));
 }
 

@@ -166,7 +166,7 @@ TEST(Transfer, BatchesScatteredBlocks)
 TEST(Transfer, CarriesSmallMessagesOfPoolsButNotOfTheDefaultPool)
 {
     need_simulator("be sure to have one GPU");
-    need_ucx(22);
+    need_ucx(20);
     Pair pair(Level::UCP);
 
     for_each({size_t{8}, 64 * KiB, 2 * MiB}, [&](size_t size) {

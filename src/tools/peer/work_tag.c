@@ -62,17 +62,25 @@ void tool_work_stream(void)
     tool_buffer_free(&buffer);
 }
 
+/* Each turn is `blocks` messages. */
 static double ping_pong_step(void *arg, size_t iterations)
 {
+    const tool_shape_t *shape = &tool_peer.job->shape;
     const exchange_t *buffers = arg;
 
     for (size_t i = 0; i < iterations; ++i) {
-        tool_link_receive(buffers->incoming.address, buffers->incoming.size);
+        for (size_t at = 0; at < buffers->incoming.size; at += shape->size) {
+            tool_link_receive(buffers->incoming.address + at, shape->size);
+        }
+
         if (tool_peer.rank == 1) {
             tool_link_wait(0);
         }
 
-        tool_link_send(buffers->outgoing.address, buffers->outgoing.size);
+        for (size_t at = 0; at < buffers->outgoing.size; at += shape->size) {
+            tool_link_send(buffers->outgoing.address + at, shape->size);
+        }
+
         tool_link_wait(0);
     }
 
@@ -81,7 +89,7 @@ static double ping_pong_step(void *arg, size_t iterations)
 
 void tool_work_ping_pong(void)
 {
-    size_t size = tool_peer.job->shape.size;
+    size_t size = tool_peer.job->shape.blocks * tool_peer.job->shape.size;
     tool_samples_t samples;
     exchange_t buffers;
 

@@ -75,6 +75,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/kernel_copy.h \
     src/uct/cuda_pool/copy/queue.c \
     src/uct/cuda_pool/copy/queue.h \
+    src/uct/cuda_pool/copy/staging.c \
+    src/uct/cuda_pool/copy/staging.h \
     src/uct/cuda_pool/copy/stream.c \
     src/uct/cuda_pool/copy/stream.h \
     src/uct/cuda_pool/key/cause.h \

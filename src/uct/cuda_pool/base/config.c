@@ -60,7 +60,7 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
              "Most bytes of peers' memory to keep mapped.", MD(cache_max_size),
              PARSER(SIZE)},
             {"DETOUR_MAX_SIZE", MIB_TEXT(DETOUR_MAX_SIZE_MIB),
-             "Within one GPU, lone copies up to this size go through the host\n"
+             "Within one GPU, copies up to this size go through the host\n"
              "while that is quicker than waiting for the GPU. 0 turns it off.",
              MD(detour_max_size), PARSER(SIZE)},
             {"ENABLE_GET_ZCOPY", "auto",

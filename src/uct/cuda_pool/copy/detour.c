@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "detour.h"
+#include "staging.h"
 
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/config.h>
@@ -27,11 +28,11 @@
 /* The driver does a smaller copy from the host in the context's turn. */
 #define HOST_MIN_SIZE (4 * UCS_KBYTE)
 
-#define STAGING_SIZE      UCS_MBYTE
-#define STAGING_ALIGNMENT 256
+#define HOST_MAX_SPANS 32
 
 /* There and back over PCIe 5. A slower bus shows in the first trip. */
-#define HOST_LATENCY   30e-6
+#define HOST_LATENCY   20e-6
+#define HOST_SPAN_TIME 5e-6
 #define HOST_BANDWIDTH 25e9
 
 void uct_cuda_pool_detour_init(uct_cuda_pool_detour_t *detour, bool is_one_gpu)
@@ -54,23 +55,34 @@ void uct_cuda_pool_detour_cleanup(const uct_cuda_pool_detour_t *detour)
     }
 }
 
-static bool suits_host(const uct_cuda_pool_detour_t *detour,
-                       const uct_cuda_pool_batch_t *batch)
+/* What a trip through the host would take; for ever, if it cannot make one. */
+static double host_time(const uct_cuda_pool_detour_t *detour,
+                        const uct_cuda_pool_batch_t *batch)
 {
-    return batch->is_alone && !batch->is_for_driver &&
-           (batch->span_count == 1) &&
-           (batch->spans[0].length >= HOST_MIN_SIZE) &&
-           (batch->spans[0].length <= detour->host_max_size);
-}
+    const uct_cuda_pool_span_t *span;
+    double time = 0;
 
-static double host_time(const uct_cuda_pool_batch_t *batch)
-{
-    return HOST_LATENCY + ((double)batch->spans[0].length / HOST_BANDWIDTH);
+    if (batch->is_for_driver || (batch->span_count > HOST_MAX_SPANS)) {
+        return UCT_CUDA_POOL_NEVER;
+    }
+
+    ucs_carray_for_each(span, batch->spans, batch->span_count)
+    {
+        if ((span->length < HOST_MIN_SIZE) ||
+            (span->length > detour->host_max_size)) {
+            return UCT_CUDA_POOL_NEVER;
+        }
+
+        time += HOST_SPAN_TIME + ((double)span->length / HOST_BANDWIDTH);
+    }
+
+    return time;
 }
 
 static void end_host_trips(uct_cuda_pool_detour_t *detour, unsigned patience)
 {
     detour->host_trips      = 0;
+    detour->is_going_round  = false;
     detour->next_host_trips = FIRST_TRIPS;
     detour->patience        = patience;
 }
@@ -79,7 +91,7 @@ static bool has_staging(uct_cuda_pool_detour_t *detour)
 {
     if ((detour->staging == NULL) &&
         (UCT_CUDA_POOL_CALL(DIAG, cuMemHostAlloc, &detour->staging,
-                            STAGING_SIZE, 0) != CUDA_SUCCESS)) {
+                            UCT_CUDA_POOL_STAGING_SIZE, 0) != CUDA_SUCCESS)) {
         detour->staging       = NULL;
         detour->host_max_size = 0;
     }
@@ -91,14 +103,23 @@ uct_cuda_pool_route_t
 uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
                             const uct_cuda_pool_batch_t *batch)
 {
-    if (!batch->is_alone || (batch->span_count > 1)) {
+    detour->burst_time = (batch->is_alone ? HOST_LATENCY : detour->burst_time) +
+                         host_time(detour, batch);
+    if (batch->is_alone) {
+        detour->is_going_round = (detour->host_trips > 0);
+    }
+
+    if (detour->is_going_round) {
+        if ((detour->burst_time < detour->direct_wait) && has_staging(detour)) {
+            detour->host_trips -= batch->is_alone;
+            return UCT_CUDA_POOL_ROUTE_HOST;
+        }
+
         /* Many copies share one switch, which a detour would only put off. */
-        end_host_trips(detour, ucs_max(detour->patience, PATIENCE_WHEN_DIRECT));
-    } else if ((detour->host_trips > 0) && suits_host(detour, batch) &&
-               (host_time(batch) < detour->direct_wait) &&
-               has_staging(detour)) {
-        --detour->host_trips;
-        return UCT_CUDA_POOL_ROUTE_HOST;
+        detour->is_going_round = false;
+        if (!batch->is_alone) {
+            end_host_trips(detour, PATIENCE_WHEN_DIRECT);
+        }
     }
 
     if ((detour->driver_trips > 0) && (batch->span_count == 1) &&
@@ -108,33 +129,6 @@ uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
     }
 
     return UCT_CUDA_POOL_ROUTE_DIRECT;
-}
-
-CUresult uct_cuda_pool_detour_launch(const uct_cuda_pool_detour_t *detour,
-                                     const uct_cuda_pool_span_t *span,
-                                     CUstream stream)
-{
-    /* Even parts, so that the last is not too small. */
-    uint64_t count = ucs_div_round_up(span->length, STAGING_SIZE);
-    uint64_t part  = ucs_div_round_up(span->length, count * STAGING_ALIGNMENT) *
-                    STAGING_ALIGNMENT;
-    CUresult result = CUDA_SUCCESS;
-    uint64_t length;
-
-    uct_cuda_pool_count(&uct_cuda_pool_counters.host_detours, 1);
-    for (uint64_t done = 0; (result == CUDA_SUCCESS) && (done < span->length);
-         done += length) {
-        length = ucs_min(part, span->length - done);
-        result = UCT_CUDA_POOL_CALL(DIAG, cuMemcpyDtoHAsync, detour->staging,
-                                    span->source + done, length, stream);
-        if (result == CUDA_SUCCESS) {
-            result = UCT_CUDA_POOL_CALL(DIAG, cuMemcpyHtoDAsync,
-                                        span->destination + done,
-                                        detour->staging, length, stream);
-        }
-    }
-
-    return result;
 }
 
 static void start_host_trips(uct_cuda_pool_detour_t *detour, double wait)
@@ -162,9 +156,10 @@ void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,
         if (batch->waited > detour->direct_wait) {
             end_host_trips(detour, MAX_TRIPS);
         }
-    } else if (!suits_host(detour, batch)) {
+    } else if (!batch->is_alone ||
+               (host_time(detour, batch) == UCT_CUDA_POOL_NEVER)) {
         /* It tells nothing about those that could go round. */
-    } else if (batch->waited <= host_time(batch)) {
+    } else if (batch->waited <= detour->burst_time) {
         end_host_trips(detour, PATIENCE_WHEN_DIRECT);
     } else if (--detour->patience == 0) {
         start_host_trips(detour, batch->waited);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Finds a way round for lone copies that have to wait for the GPU. A kernel
+ * Finds a way round for a few copies that have to wait for the GPU. A kernel
  * waits for the application's, and a small driver copy does not. Within one
  * GPU, both wait for a context switch when two processes take turns, and copies
  * to and from the host do not.
@@ -17,11 +17,13 @@ typedef struct {
     unsigned driver_trips; /* that are left */
 
     uint64_t host_max_size; /* 0 if the host is no way round */
-    unsigned host_trips;
+    unsigned host_trips;    /* a burst of batches is one */
     unsigned next_host_trips;
-    unsigned patience;  /* how many more late copies start the trips */
-    double direct_wait; /* of the last late copy */
-    void *staging;      /* pinned, from the first trip */
+    unsigned patience;   /* how many more late copies start the trips */
+    double direct_wait;  /* of the last late copy */
+    bool is_going_round; /* the burst under way */
+    double burst_time;   /* what it would take through the host, so far */
+    void *staging;       /* set once the route has been through the host */
 } uct_cuda_pool_detour_t;
 
 void uct_cuda_pool_detour_init(uct_cuda_pool_detour_t *detour, bool is_one_gpu);
@@ -32,11 +34,6 @@ void uct_cuda_pool_detour_cleanup(const uct_cuda_pool_detour_t *detour);
 uct_cuda_pool_route_t
 uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
                             const uct_cuda_pool_batch_t *batch);
-
-/* For a batch whose route is through the host. */
-CUresult uct_cuda_pool_detour_launch(const uct_cuda_pool_detour_t *detour,
-                                     const uct_cuda_pool_span_t *span,
-                                     CUstream stream);
 
 /* Learns from a batch that has ended. */
 void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "stream.h"
+#include "staging.h"
 
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/config.h>
@@ -220,8 +221,8 @@ static bool launch_on_route(uct_cuda_pool_stream_t *stream,
 {
     batch->route = uct_cuda_pool_detour_choose(&stream->detour, batch);
     if (batch->route == UCT_CUDA_POOL_ROUTE_HOST) {
-        return uct_cuda_pool_detour_launch(&stream->detour, batch->spans,
-                                           stream->handle) == CUDA_SUCCESS;
+        return uct_cuda_pool_staging_launch(stream->detour.staging, batch,
+                                            stream->handle) == CUDA_SUCCESS;
     }
 
     return (batch->route == UCT_CUDA_POOL_ROUTE_DIRECT) &&
