@@ -7,6 +7,7 @@
 namespace {
 
 constexpr unsigned LATE_COPIES = 3;
+constexpr double WAIT          = 0.25;
 
 /* Gets that find the simulated GPU taken for longer than any detour lasts. */
 struct LateGets : Pair {
@@ -15,19 +16,28 @@ struct LateGets : Pair {
           remote(owner.create(Kind::POOL, local.size)),
           packed(owner.pack(remote))
     {
-        RemoteKey key = unpack(packed);
-
         for (unsigned i = 0; i < LATE_COPIES; ++i) {
-            initiator.hold_copies();
-            post(Op::GET, local.slice(0, 64 * KiB), remote, key);
-            initiator.call([] {
-                pause_for(0.25);
-                node().progress();
-            });
-            initiator.release_copies();
-            CHECK_OK(flush());
+            /* Only the last wait is what a trip has to beat. */
+            get_late((i + 1 == LATE_COPIES) ? WAIT : 0.005);
         }
+    }
+
+    /* Returns whether it went through the host. */
+    bool get_late(double seconds)
+    {
+        RemoteKey key = unpack(packed);
+        Meter meter{&initiator};
+
+        initiator.hold_copies();
+        post(Op::GET, local.slice(0, 64 * KiB), remote, key);
+        initiator.call([=] {
+            pause_for(seconds);
+            node().progress();
+        });
+        initiator.release_copies();
+        CHECK_OK(flush());
         release(key);
+        return meter["detour.host"] > 0;
     }
 
     /* Whether a lone operation went through the host. */
@@ -139,6 +149,18 @@ TEST(TransferDetour, TriesADirectCopyAgain)
     }
     EXPECT_GE(trips, 8U);
     EXPECT_LT(trips, 16U);
+}
+
+TEST(TransferDetour, PausesAfterATripThatWasNoQuicker)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+
+    EXPECT_TRUE(late.get_late(3 * WAIT));
+    for (unsigned i = 0; i < LATE_COPIES; ++i) {
+        EXPECT_FALSE(late.get_late(0.005));
+    }
+    EXPECT_TRUE(late.get_late(0));
 }
 
 TEST(TransferDetour, CopiesDirectlyWhenTheHostFails)

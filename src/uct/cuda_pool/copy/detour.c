@@ -32,7 +32,7 @@
 
 /* There and back over PCIe 5. A slower bus shows in the first trip. */
 #define HOST_LATENCY   20e-6
-#define HOST_SPAN_TIME 5e-6
+#define HOST_SPAN_TIME 4e-6
 #define HOST_BANDWIDTH 25e9
 
 void uct_cuda_pool_detour_init(uct_cuda_pool_detour_t *detour, bool is_one_gpu)
@@ -40,12 +40,13 @@ void uct_cuda_pool_detour_init(uct_cuda_pool_detour_t *detour, bool is_one_gpu)
     bool is_auto = (uct_cuda_pool_config.kernel_min_batch == UCS_ULUNITS_AUTO);
 
     *detour = (uct_cuda_pool_detour_t){
-            .may_use_driver  = is_auto,
-            .host_max_size   = (is_auto && is_one_gpu) ?
-                                       uct_cuda_pool_config.detour_max_size :
-                                       0,
-            .next_host_trips = FIRST_TRIPS,
-            .patience        = PATIENCE_WHEN_DIRECT};
+            .may_use_driver     = is_auto,
+            .host_max_size      = (is_auto && is_one_gpu) ?
+                                          uct_cuda_pool_config.detour_max_size :
+                                          0,
+            .next_host_trips    = FIRST_TRIPS,
+            .slow_trip_patience = PATIENCE_WHEN_DIRECT,
+            .patience           = PATIENCE_WHEN_DIRECT};
 }
 
 void uct_cuda_pool_detour_cleanup(const uct_cuda_pool_detour_t *detour)
@@ -142,6 +143,19 @@ static void start_host_trips(uct_cuda_pool_detour_t *detour, double wait)
     detour->patience        = PATIENCE_AFTER_TRIPS;
 }
 
+/* One slow trip may be chance. Each more leaves the host alone for longer. */
+static void judge_trip(uct_cuda_pool_detour_t *detour,
+                       const uct_cuda_pool_batch_t *batch)
+{
+    if (batch->waited <= detour->direct_wait) {
+        detour->slow_trip_patience = PATIENCE_WHEN_DIRECT;
+    } else {
+        end_host_trips(detour, detour->slow_trip_patience);
+        detour->slow_trip_patience =
+                ucs_min(detour->slow_trip_patience * 2, MAX_TRIPS);
+    }
+}
+
 void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,
                                 const uct_cuda_pool_batch_t *batch)
 {
@@ -152,10 +166,7 @@ void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,
     }
 
     if (batch->route == UCT_CUDA_POOL_ROUTE_HOST) {
-        /* It was no quicker: leave the host alone for a while. */
-        if (batch->waited > detour->direct_wait) {
-            end_host_trips(detour, MAX_TRIPS);
-        }
+        judge_trip(detour, batch);
     } else if (!batch->is_alone ||
                (host_time(detour, batch) == UCT_CUDA_POOL_NEVER)) {
         /* It tells nothing about those that could go round. */

@@ -19,11 +19,12 @@ typedef struct {
     uint64_t host_max_size; /* 0 if the host is no way round */
     unsigned host_trips;    /* a burst of batches is one */
     unsigned next_host_trips;
-    unsigned patience;   /* how many more late copies start the trips */
-    double direct_wait;  /* of the last late copy */
-    bool is_going_round; /* the burst under way */
-    double burst_time;   /* what it would take through the host, so far */
-    void *staging;       /* set once the route has been through the host */
+    unsigned patience;           /* how many more late copies start the trips */
+    unsigned slow_trip_patience; /* after a trip that was no quicker */
+    double direct_wait;          /* of the last late copy */
+    bool is_going_round;         /* the burst under way */
+    double burst_time; /* what it would take through the host, so far */
+    void *staging;     /* set once the route has been through the host */
 } uct_cuda_pool_detour_t;
 
 void uct_cuda_pool_detour_init(uct_cuda_pool_detour_t *detour, bool is_one_gpu);
