@@ -39,7 +39,7 @@ struct Churning : Pair {
         }
 
         if (sent.kind == Kind::PLAIN) {
-            meter.expect_carried(sent.kind, "relay", SIZE);
+            meter.expect_carried(sent.kind, relay_path, SIZE);
         }
         EXPECT_EQ(meter["@(bytes|import).vmm*"], 0U);
         return false;
@@ -68,6 +68,7 @@ struct Churning : Pair {
 
     Connection back{owner, initiator};
     Memory received;
+    const char *relay_path = "relay";
 };
 
 } // namespace
@@ -106,6 +107,18 @@ TEST(TransferChurn, MapsPlainBuffersWhereTheOwnerWouldGainNothing)
     EXPECT_EQ(Churning(Level::UCP, {"UCX_CUDA_POOL_RELAY=n"})
                       .send_and_free(Kind::PLAIN, 10),
               10U);
+}
+
+TEST(TransferChurn, MapsPlainBuffersWhoseOwnerCannotMapOurs)
+{
+    need_simulator("fail an import");
+    Churning pair(Level::UCP);
+
+    pair.owner.fail_call("cuIpcOpenMemHandle", CUDA_SIM_FOREVER,
+                         CUDA_ERROR_INVALID_CONTEXT);
+    pair.relay_path = "relay_@(bounce|host)";
+    pair.start_refusals(Kind::PLAIN);
+    EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 3), 3U);
 }
 
 TEST(TransferChurn, MapsAgainOnceABufferIsSentTwice)

@@ -118,7 +118,7 @@ static void spare_mapping(uct_cuda_pool_view_t *view,
                           uct_cuda_pool_region_t *region)
 {
     if (!view->needs_relay && !view->is_ready && (region != NULL) &&
-        region->is_plain &&
+        region->is_lendable &&
         atomic_exchange(&region->has_met_short_lived, true)) {
         uct_cuda_pool_fallback(UCT_CUDA_POOL_CAUSE_SHORT_LIVED, NULL);
         view->needs_relay = true;

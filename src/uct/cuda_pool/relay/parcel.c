@@ -290,6 +290,11 @@ static void on_refusal(const uct_cuda_pool_parcel_t *parcel)
                                "the owner could not import it");
     }
 
+    /* Mapping the owner's buffers after all beats the paths that are left. */
+    if (request->op.rkey->is_short_lived && (request->op.region != NULL)) {
+        request->op.region->is_lendable = false;
+    }
+
     request->best_path  = parcel->path + 1;
     request->is_refused = true;
     uct_cuda_pool_request_stop(request);

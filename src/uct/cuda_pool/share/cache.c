@@ -262,7 +262,8 @@ void uct_cuda_pool_cache_clear(uct_cuda_pool_cache_t *cache,
 
     uct_cuda_pool_parents_prune(cache, UCT_CUDA_POOL_NEVER);
     free(cache->segments);
-    uct_cuda_pool_cache_init(cache);
+    cache->segments = NULL;
+    cache->capacity = 0;
 }
 
 static bool make_room(uct_cuda_pool_cache_t *cache)

@@ -56,9 +56,9 @@ uct_cuda_pool_region_t *uct_cuda_pool_region_create(uint64_t address,
     region->length  = length;
     pthread_mutex_init(&region->handles_lock, NULL);
     ucs_list_head_init(&region->listings);
-    region->context    = uct_cuda_pool_context_of_address(address, &pointer);
-    region->is_plain   = (pointer.kind == CUDA_UTIL_KIND_PLAIN);
-    region->is_managed = (pointer.kind == CUDA_UTIL_KIND_MANAGED);
+    region->context     = uct_cuda_pool_context_of_address(address, &pointer);
+    region->is_lendable = (pointer.kind == CUDA_UTIL_KIND_PLAIN);
+    region->is_managed  = (pointer.kind == CUDA_UTIL_KIND_MANAGED);
     if ((uct_cuda_pool_random(region->secret, sizeof(region->secret)) !=
          UCS_OK) ||
         !publish(region)) {

@@ -22,11 +22,11 @@ typedef struct {
     /* Cached, so that posting need not ask the driver. May be NULL or dead. */
     _Atomic(uct_cuda_pool_context_t *) context;
     bool is_managed;
-    bool is_plain;
-    atomic_bool has_met_short_lived; /* a peer's buffer that lived for one
-                                        message */
-    bool is_shut_out;                /* by the pointer workaround */
-    unsigned users;                  /* requests being served */
+    /* For messages from short-lived buffers, whose owners map this instead. */
+    atomic_bool is_lendable;
+    atomic_bool has_met_short_lived;
+    bool is_shut_out; /* by the pointer workaround */
+    unsigned users;   /* requests being served */
 
     /* Handles that ride in its keys, kept because exporting is slow. */
     pthread_mutex_t handles_lock;
