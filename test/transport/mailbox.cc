@@ -6,6 +6,7 @@
 #include "harness/connection.h"
 
 #include <fcntl.h>
+#include <fstream>
 #include <sys/mman.h>
 
 namespace {
@@ -13,6 +14,7 @@ namespace {
 /* The layout that other releases rely on. */
 struct Mailbox {
     enum : uint32_t {
+        CLOSED  = 0,
         OPEN    = 1,
         KNOCKED = 2,
         HERE    = 1
@@ -26,8 +28,8 @@ struct Mailbox {
 
 struct Owner : Peer {
     Owner()
-        : Peer(Level::UCT, {CUDA_SIM_ENV_DELAY_US "=0"}),
-          memory(create(Kind::DEFAULT_POOL, MiB)), key(parse(pack(memory)))
+        : Peer(Level::UCT), memory(create(Kind::DEFAULT_POOL, MiB)),
+          key(parse(pack(memory)))
     {
         fill(memory, 1);
     }
@@ -36,9 +38,21 @@ struct Owner : Peer {
     Key key;
 };
 
+/* Offers a mailbox, with `mail` already in it. */
 class MailClient : public Client {
 public:
-    MailClient(const Key &key, size_t size, int seals)
+    MailClient(const Key &key, const std::string &mail, uint64_t mail_size)
+        : MailClient(key)
+    {
+        resize(sizeof(Mailbox));
+        memcpy(m_mailbox->packet, mail.data(), mail.size());
+        m_mailbox->size = mail_size;
+        m_mailbox->door = Mailbox::KNOCKED;
+        offer(F_SEAL_SHRINK);
+    }
+
+    /* Its file is empty, and not yet offered. */
+    explicit MailClient(const Key &key)
         : Client(key), m_ticket(key.ticket),
           m_fd(memfd_create("mailbox", MFD_CLOEXEC | MFD_ALLOW_SEALING)),
           m_mailbox(static_cast<Mailbox *>(mmap(nullptr, sizeof(Mailbox),
@@ -46,9 +60,6 @@ public:
                                                 MAP_SHARED, m_fd, 0)))
     {
         CHECK(m_mailbox != MAP_FAILED);
-        resize(size);
-        CHECK(fcntl(m_fd, F_ADD_SEALS, seals) == 0);
-        greet(UCT_CUDA_POOL_MSG_RELAY_HELLO, m_fd);
     }
 
     ~MailClient()
@@ -62,30 +73,15 @@ public:
         CHECK(ftruncate(m_fd, size) == 0);
     }
 
+    void offer(int seals)
+    {
+        CHECK(fcntl(m_fd, F_ADD_SEALS, seals) == 0);
+        greet(UCT_CUDA_POOL_MSG_RELAY_HELLO, m_fd);
+    }
+
     bool is_served() const
     {
         return ask(inline_get(m_ticket, 8)) == pattern(1, 8);
-    }
-
-    /* The door is open for a moment after each reply by the socket. */
-    void knock(const std::string &packet, uint64_t size)
-    {
-        uint32_t door = 0;
-
-        memcpy(m_mailbox->packet, packet.data(), packet.size());
-        m_mailbox->size  = size;
-        m_mailbox->reply = 0;
-        for (double end = now() + 20; now() < end;) {
-            CHECK(is_served());
-            for (double moment = now() + 1e-3; now() < moment;) {
-                door = Mailbox::OPEN;
-                if (m_mailbox->door.compare_exchange_strong(door,
-                                                            Mailbox::KNOCKED)) {
-                    return;
-                }
-            }
-        }
-        fail("the owner never opened the mailbox");
     }
 
     std::string answer() const
@@ -100,6 +96,19 @@ private:
     int m_fd;
     Mailbox *m_mailbox;
 };
+
+/* Inside an initiator with one relay connection. */
+Mailbox &own_mailbox()
+{
+    std::ifstream maps("/proc/self/maps");
+
+    for (std::string line; std::getline(maps, line);) {
+        if (line.find("cuda_pool_mailbox") != std::string::npos) {
+            return *reinterpret_cast<Mailbox *>(std::stoull(line, nullptr, 16));
+        }
+    }
+    fail("no mailbox is mapped");
+}
 
 } // namespace
 
@@ -143,48 +152,77 @@ TEST(TransferMailbox, CarriesSmallOperationsThatFollowEachOther)
     pair.release(key);
 }
 
-TEST(TransferMailbox, SparesTheSocket)
+/* The owner is stopped, and the test opens the door and answers in its place.
+ */
+TEST(TransferMailbox, InitiatorAsksAndIsAnsweredThere)
 {
-    need_simulator("count system calls");
-    Pair pair(Level::UCT, {CUDA_SIM_ENV_DELAY_US "=0"});
+    Pair pair(Level::UCT);
     Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8);
     Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
-    RemoteKey key = pair.unpack(pair.owner.pack(remote));
+    Blob packed   = pair.owner.pack(remote);
+    RemoteKey key = pair.unpack(packed);
 
-    pair.owner.fill(remote, 1);
-    EXPECT_TRUE(pair.initiator.call([=, ep = pair.endpoint] {
-        sim().watch(CUDA_SIM_MODULE);
-        for (double end = now() + 20; now() < end;) {
-            sim().reset_calls();
-            node().post(Op::GET, ep, local, remote.address, key);
-            uint64_t sends = sim().calls("sendmsg", CUDA_SIM_MODULE);
-            while (Outstanding::of_this_thread().count > 0) {
-                node().progress();
-            }
-            CHECK_OK(node().wait());
-            if (sends == 0) {
-                return true;
-            }
-        }
-        return false;
-    }));
-    EXPECT_TRUE(pair.initiator.holds(local, 1));
+    pair.expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
+    pair.owner.suspend();
+    pair.initiator.call([=, ep = pair.endpoint] {
+        Mailbox &mailbox = own_mailbox();
+        std::string reply =
+                bytes_of(make_header(UCT_CUDA_POOL_MSG_COPIED)) + pattern(0, 8);
+        uct_cuda_pool_header_t asked = {};
+
+        mailbox.door = Mailbox::OPEN;
+        node().post(Op::GET, ep, local, remote.address, key);
+        memcpy(&asked, mailbox.packet, sizeof(asked));
+        CHECK(mailbox.door.exchange(Mailbox::CLOSED) == Mailbox::KNOCKED);
+        CHECK((asked.type == UCT_CUDA_POOL_MSG_COPY) &&
+              (asked.ticket.address == remote.address));
+        /* Nothing would wake it. */
+        CHECK(uct_iface_event_arm(uct().iface, UCT_EVENT_SEND_COMP) ==
+              UCS_ERR_BUSY);
+
+        memcpy(mailbox.packet, reply.data(), reply.size());
+        mailbox.size  = reply.size();
+        mailbox.reply = Mailbox::HERE;
+        CHECK_OK(node().wait());
+    });
+    pair.owner.resume();
+
+    EXPECT_TRUE(pair.initiator.holds(local, 0));
+    pair.expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
     pair.release(key);
 }
 
-TEST(Guard, OwnerAnswersInTheMailboxWhatFitsThere)
+TEST(TransferMailbox, InitiatorSeesTheOwnerDieBeforeItAnswers)
+{
+    Pair pair(Level::UCT);
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
+    Blob packed   = pair.owner.pack(remote);
+    RemoteKey key = pair.unpack(packed);
+
+    pair.initiator.expect_errors();
+    pair.expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
+    pair.owner.suspend();
+    pair.initiator.call([] { own_mailbox().door = Mailbox::OPEN; });
+    pair.post(Op::GET, local, remote, key);
+    pair.owner.kill();
+    EXPECT_EQ(pair.initiator.call([] { return node().wait(); }),
+              UCS_ERR_CONNECTION_RESET);
+    pair.release(key);
+}
+
+TEST(TransferMailbox, OwnerAnswersThereWhatFits)
 {
     Owner owner;
-    MailClient client(owner.key, sizeof(Mailbox), F_SEAL_SHRINK);
     std::string request = inline_get(owner.key.ticket, 16 * KiB);
 
-    client.knock(request, request.size());
-    EXPECT_TRUE(client.answer() == pattern(1, 16 * KiB));
+    EXPECT_TRUE(MailClient(owner.key, request, request.size()).answer() ==
+                pattern(1, 16 * KiB));
 
     /* This reply comes by the socket, before that of the request after it. */
     request = inline_get(owner.key.ticket, 64 * KiB);
-    client.knock(request, request.size());
-    EXPECT_TRUE(client.ask(inline_get(owner.key.ticket, 8)) ==
+    EXPECT_TRUE(MailClient(owner.key, request, request.size())
+                        .ask(inline_get(owner.key.ticket, 8)) ==
                 pattern(1, 64 * KiB));
 }
 
@@ -193,21 +231,22 @@ TEST(Guard, OwnerHangsUpOnMalformedMail)
     Owner owner;
     std::string request = inline_get(owner.key.ticket, 8);
 
+    EXPECT_TRUE(MailClient(owner.key, request, request.size()).is_served());
     for_each({uint64_t{0}, request.size() - 1, sizeof(Mailbox), UINT64_MAX},
              [&](uint64_t size) {
-                 MailClient client(owner.key, sizeof(Mailbox), F_SEAL_SHRINK);
-
-                 client.knock(request, size);
-                 EXPECT_FALSE(client.is_served());
+                 EXPECT_FALSE(MailClient(owner.key, request, size).is_served());
              });
 }
 
 TEST(Guard, OwnerLeavesAMailboxAloneThatIsShortOrCouldShrink)
 {
     Owner owner;
-    MailClient unsealed(owner.key, sizeof(Mailbox), 0);
-    MailClient empty(owner.key, 0, F_SEAL_SHRINK);
+    MailClient unsealed(owner.key);
+    MailClient empty(owner.key);
 
+    unsealed.resize(sizeof(Mailbox));
+    unsealed.offer(0);
+    empty.offer(F_SEAL_SHRINK);
     EXPECT_TRUE(unsealed.is_served());
     unsealed.resize(0);
     for (int i = 0; i < 2; ++i) {

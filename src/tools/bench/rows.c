@@ -162,22 +162,22 @@ typedef struct {
     tool_work_t work;
     tool_metric_t metric;
     tool_work_t limit;
+    unsigned max_in_flight;
     size_t max_size;
-    size_t max_in_flight;
     bool peer_errors;
 } sweep_t;
 
 static const sweep_t sweeps[] = {
         {"get", "get-sizes", TOOL_WORK_GET, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY, 256 * TOOL_MIB, 32, false},
+         TOOL_WORK_COPY, 32, 256 * TOOL_MIB, false},
         {"put", "put-sizes", TOOL_WORK_PUT, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY, 256 * TOOL_MIB, 32, false},
+         TOOL_WORK_COPY, 32, 256 * TOOL_MIB, false},
         {"tag", "tag-sizes", TOOL_WORK_STREAM, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY_STREAM, 256 * TOOL_MIB, 32, false},
+         TOOL_WORK_COPY_STREAM, 32, 256 * TOOL_MIB, false},
         {"tag-peer", "tag-peer-sizes", TOOL_WORK_STREAM, TOOL_METRIC_BANDWIDTH,
-         TOOL_WORK_COPY_STREAM, 4 * TOOL_MIB, 32, true},
+         TOOL_WORK_COPY_STREAM, 32, 4 * TOOL_MIB, true},
         {"ping-pong", "ping-pong-sizes", TOOL_WORK_PING_PONG, TOOL_METRIC_TIME,
-         TOOL_WORK_COPY, 4 * TOOL_MIB, 1, false},
+         TOOL_WORK_COPY, 1, 4 * TOOL_MIB, false},
 };
 
 #define SWEEP_BYTES_IN_FLIGHT (64 * TOOL_MIB)

@@ -132,7 +132,7 @@ bool uct_cuda_pool_mailbox_stop_waiting(uct_cuda_pool_mailbox_t *mailbox)
 
 void uct_cuda_pool_mailbox_open(uct_cuda_pool_mailbox_t *mailbox)
 {
-    mailbox->door = DOOR_OPEN;
+    (void)change(&mailbox->door, DOOR_CLOSED, DOOR_OPEN);
 }
 
 bool uct_cuda_pool_mailbox_is_asked(const uct_cuda_pool_mailbox_t *mailbox)
