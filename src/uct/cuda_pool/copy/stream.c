@@ -11,6 +11,7 @@
 #include <ucs/sys/string.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The driver clamps it. Our blocks then go before the application's next. */
 #define HIGHEST_PRIORITY (-100)
@@ -125,6 +126,12 @@ static unsigned write_list(const uct_cuda_pool_batch_t *batch,
 {
     unsigned count = 0;
     const uct_cuda_pool_span_t *span;
+
+    /* Each span is one piece, as in a burst of small blocks. */
+    if (batch->pieces == batch->span_count) {
+        memcpy(list, batch->spans, batch->span_count * sizeof(*list));
+        return batch->span_count;
+    }
 
     ucs_carray_for_each(span, batch->spans, batch->span_count)
     {
