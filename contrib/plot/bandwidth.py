@@ -15,6 +15,7 @@ PANEL_WIDTH, PANEL_HEIGHT = 480, 340
 LEFT, RIGHT, TOP, BOTTOM = 64, 24, 32, 40
 HEADER_HEIGHT = 76
 COLUMNS = 2
+LABEL_SPACING = 24
 
 # Told apart with any kind of colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
@@ -80,9 +81,13 @@ def panel(group: str, cells: list[Cell], colours: dict[str, str]) -> Iterator[st
         level = y.place(10.0**power)
         yield polyline([(x.start, level), (x.end, level)], "#dddddd", width=1)
         yield text(LEFT - 6, level + 4, f"{10.0**power:,.{max(0, -power)}f}", "end")
+    labelled_at = -math.inf
     for size in sizes:
         place = x.place(size)
         yield polyline([(place, y.start), (place, y.end)], "#eeeeee", width=1)
+        if place - labelled_at < LABEL_SPACING:
+            continue
+        labelled_at = place
         yield (
             f'<g font-size="10">'
             f"{text(place, y.start + 15, size_label(size), 'middle')}</g>"
