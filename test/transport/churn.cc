@@ -150,15 +150,21 @@ TEST(TransferChurn, RefusesNothingElse)
 TEST(TransferChurn, MapsBuffersThatAreKeptOrSentTwice)
 {
     Churning pair(Level::UCP);
+    std::vector<Memory> sent_twice;
 
     for (unsigned i = 0; i < 2 * WASTED; ++i) {
-        Memory twice = pair.owner.allocate(Kind::VMM, SIZE);
-
+        sent_twice.push_back(pair.owner.allocate(Kind::VMM, SIZE));
         EXPECT_TRUE(pair.maps(pair.owner.allocate(Kind::VMM, SIZE)));
-        EXPECT_TRUE(pair.maps(twice));
-        EXPECT_TRUE(pair.maps(twice));
-        pair.owner.deallocate(twice);
+        EXPECT_TRUE(pair.maps(sent_twice.back()));
+        EXPECT_TRUE(pair.maps(sent_twice.back()));
     }
+    for (const Memory &memory : sent_twice) {
+        pair.owner.deallocate(memory);
+    }
+
+    /* Until the owner has told of the frees. */
+    pause_for(0.5);
+    EXPECT_EQ(pair.send_and_free(Kind::VMM, 1), 1U);
 }
 
 TEST(TransferChurn, MapsEveryBufferInPeerModeOrWhenTold)
