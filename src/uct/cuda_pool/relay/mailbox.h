@@ -50,8 +50,7 @@ bool uct_cuda_pool_mailbox_is_awaited(const uct_cuda_pool_mailbox_t *mailbox);
 bool uct_cuda_pool_mailbox_answer(uct_cuda_pool_mailbox_t *mailbox,
                                   const uct_cuda_pool_message_t *reply);
 
-/* Takes out the request or the reply, as uct_cuda_pool_socket_receive() would.
- */
+/* Takes out the request or reply. UCS_ERR_UNSUPPORTED if it is malformed. */
 ucs_status_t uct_cuda_pool_mailbox_read(const uct_cuda_pool_mailbox_t *mailbox,
                                         uct_cuda_pool_packet_t *packet,
                                         uct_cuda_pool_message_t *message);

@@ -10,8 +10,7 @@
 
 #include <stdlib.h>
 
-/* Up to here the host is quicker: it spares a shared GPU two context switches.
- */
+/* Up to here the host is quicker: it spares a shared GPU two switches. */
 #define SMALL_BYTES    (256 * UCS_KBYTE)
 #define SMALL_REQUESTS 16
 #define SMALL_MOVES    64

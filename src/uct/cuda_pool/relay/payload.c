@@ -8,8 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Synchronizing takes 3 us more once a pool has been imported, so poll first.
- */
+/* Synchronizing takes 3 us more while a pool is imported, so poll first. */
 #define POLL_TIME 50e-6
 
 /* What the copies need in one context. */
