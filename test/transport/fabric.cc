@@ -61,6 +61,21 @@ TEST(Fabric, MovesPoolsAndVmm)
     });
 }
 
+/* As on a full GPU. */
+TEST(Fabric, ListsChunksWithoutAStreamOfItsOwn)
+{
+    need_simulator("fail a call");
+    Peer initiator(Level::UCT, need_imex());
+    Peer owner(Level::UCT, need_imex(), need_namespaces({"--net"}));
+
+    for (Peer *peer : {&initiator, &owner}) {
+        peer->fail_call("cuStreamCreate", CUDA_SIM_FOREVER,
+                        CUDA_ERROR_OUT_OF_MEMORY);
+    }
+    Connection(initiator, owner)
+            .expect_put_and_get(Kind::FABRIC_VMM, 3 * CHUNK, DIRECT);
+}
+
 TEST(Fabric, NeedsNoSocket)
 {
     Peer initiator(Level::UCT, need_imex());

@@ -71,6 +71,7 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/detour.c \
     src/uct/cuda_pool/copy/detour.h \
     src/uct/cuda_pool/copy/gather.h \
+    src/uct/cuda_pool/copy/host_stream.h \
     src/uct/cuda_pool/copy/kernel_args.h \
     src/uct/cuda_pool/copy/kernel_copy.h \
     src/uct/cuda_pool/copy/queue.c \

@@ -4,6 +4,7 @@
 
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/log.h>
+#include <cuda_pool/copy/host_stream.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,10 +33,7 @@ void uct_cuda_pool_loader_cleanup(uct_cuda_pool_loader_t *loader)
                 UCT_CUDA_POOL_CALL(DIAG, cuMemFreeHost, dock->pinned);
             }
 
-            if (dock->stream != CU_STREAM_LEGACY) {
-                UCT_CUDA_POOL_CALL(DIAG, cuStreamDestroy, dock->stream);
-            }
-
+            uct_cuda_pool_host_stream_put(dock->stream);
             cuda_util_scope_leave(&scope);
         }
 
@@ -65,11 +63,8 @@ static dock_t *get_dock(uct_cuda_pool_loader_t *loader,
         loader->docks = dock;
     }
 
-    /* On a full GPU, the legacy stream is the only one that can be had. */
-    if ((dock->stream == CU_STREAM_LEGACY) &&
-        (UCT_CUDA_POOL_CALL(DIAG, cuStreamCreate, &dock->stream,
-                            CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS)) {
-        dock->stream = CU_STREAM_LEGACY;
+    if (dock->stream == CU_STREAM_LEGACY) {
+        dock->stream = uct_cuda_pool_host_stream_get();
     }
 
     return dock;

@@ -4,6 +4,7 @@
 #include "survey.h"
 
 #include <cuda_pool/base/log.h>
+#include <cuda_pool/copy/host_stream.h>
 #include <utils/cuda/vmm.h>
 
 #include <pthread.h>
@@ -38,14 +39,9 @@ static UCS_LIST_HEAD(pages);
 static CUresult copy(uint64_t address, uct_cuda_pool_entry_t *entries,
                      uint32_t count, bool is_read)
 {
-    size_t size = count * sizeof(*entries);
-    CUstream stream;
-    CUresult result =
-            cuda_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
-
-    if (result != CUDA_SUCCESS) {
-        return result;
-    }
+    size_t size     = count * sizeof(*entries);
+    CUstream stream = uct_cuda_pool_host_stream_get();
+    CUresult result;
 
     result = is_read ? cuda_driver.cuMemcpyDtoHAsync(entries, address, size,
                                                      stream) :
@@ -55,7 +51,7 @@ static CUresult copy(uint64_t address, uct_cuda_pool_entry_t *entries,
         result = cuda_driver.cuStreamSynchronize(stream);
     }
 
-    UCT_CUDA_POOL_CALL(DIAG, cuStreamDestroy, stream);
+    uct_cuda_pool_host_stream_put(stream);
     return result;
 }
 
