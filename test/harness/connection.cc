@@ -170,13 +170,9 @@ Pair::Pair(Level level, const Env &initiator_env, const Env &owner_env)
 {
 }
 
-void Pair::expect_message(Api api, const Memory &sent, const Memory &received,
-                          const char *path)
+void Pair::expect_delivery(Api api, const Memory &sent, const Memory &received)
 {
-    SCOPED_TRACE(testing::Message() << api << " of " << sent.size << " bytes, "
-                                    << sent.kind << " to " << received.kind);
     unsigned seed = fresh_seed();
-    Meter meter{&initiator, &owner};
 
     if (!m_back) {
         m_back = std::make_unique<Connection>(owner, initiator);
@@ -190,6 +186,16 @@ void Pair::expect_message(Api api, const Memory &sent, const Memory &received,
     }));
     CHECK_OK(initiator.call([] { return node().wait(); }));
     EXPECT_TRUE(initiator.holds(received, seed));
+}
+
+void Pair::expect_message(Api api, const Memory &sent, const Memory &received,
+                          const char *path)
+{
+    SCOPED_TRACE(testing::Message() << api << " of " << sent.size << " bytes, "
+                                    << sent.kind << " to " << received.kind);
+    Meter meter{&initiator, &owner};
+
+    expect_delivery(api, sent, received);
     if ((path == ELSEWHERE) && (sent.kind != Kind::PLAIN)) {
         /* UCP's pipeline may pass its own plain fragments through the module.
          */

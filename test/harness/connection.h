@@ -68,6 +68,8 @@ struct Pair : private std::pair<std::unique_ptr<Peer>, std::unique_ptr<Peer>>,
     /* A two-sided message from the owner to the initiator. */
     void expect_message(Api api, const Memory &sent, const Memory &received,
                         const char *path);
+    /* The same, for a caller that reads the path from the counters itself. */
+    void expect_delivery(Api api, const Memory &sent, const Memory &received);
 
 private:
     std::unique_ptr<Connection> m_back;

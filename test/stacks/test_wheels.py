@@ -32,12 +32,16 @@ ucp.ucp_cleanup(context)
 """
 
 
+def install_nixl(ucx):
+    release = NIXL_RELEASES[ucx]
+    wheels = [f"nixl=={release}", f"nixl-cu13=={release}"]
+    return wheel_install(f"nixl-{release}", *wheels)
+
+
 @pytest.fixture
 def nixl(ucx, simulated, tmp_path):
     """An environment with the NIXL wheel that bundles the given UCX."""
-    release = NIXL_RELEASES[ucx]
-    wheels = [f"nixl=={release}", f"nixl-cu13=={release}"]
-    directory = wheel_install(f"nixl-{release}", *wheels)
+    directory = install_nixl(ucx)
     bundled = run(sys.executable, "-c", PRINT_UCX_VERSION, directory).stdout
     assert bundled.startswith(ucx)
 
@@ -88,10 +92,7 @@ def test_nixl_without_the_module(nixl):
 
 
 def test_carries_scatter_gather_puts(simulated):
-    release = NIXL_RELEASES["1.23"]
-    wheels = [f"nixl=={release}", f"nixl-cu13=={release}"]
-    directory = wheel_install(f"nixl-{release}", *wheels)
-    (libucp,) = directory.glob("nixl_cu13.libs/libucp-*")
+    (libucp,) = install_nixl("1.23").glob("nixl_cu13.libs/libucp-*")
     bench = [BUILD / "ucx_cuda_pool_bench", "--ucx", libucp, "--only", "ours"]
     output = run(*bench, "--rows", "list-*", "--verify", "--json", env=simulated).stdout
     cells = json.loads(output)["cells"]

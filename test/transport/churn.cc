@@ -19,20 +19,9 @@ struct Churning : Pair {
     /* Whether the initiator mapped the buffer for its message. */
     bool maps(const Memory &sent)
     {
-        unsigned seed = fresh_seed();
         Meter meter{&initiator};
 
-        owner.fill(sent, seed);
-        initiator.call([ep = endpoint, memory = received] {
-            ucp().post_receive(Api::TAG, ep, memory);
-        });
-        CHECK_OK(owner.call([=, ep = back.endpoint] {
-            ucp().post_send(Api::TAG, ep, sent);
-            return node().wait();
-        }));
-        CHECK_OK(initiator.call([] { return node().wait(); }));
-        EXPECT_TRUE(initiator.holds(received, seed));
-
+        expect_delivery(Api::TAG, sent, received);
         if (meter["fallback.short_lived"] == 0) {
             meter.expect_carried(sent.kind, DIRECT, SIZE);
             return true;
@@ -66,7 +55,6 @@ struct Churning : Pair {
         CHECK(within(5, [&] { return send_and_free(kind, 1) == 0; }));
     }
 
-    Connection back{owner, initiator};
     Memory received;
     const char *relay_path = "relay";
 };

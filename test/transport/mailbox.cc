@@ -110,6 +110,28 @@ Mailbox &own_mailbox()
     fail("no mailbox is mapped");
 }
 
+/* One get has set up the mailbox, and then its owner was stopped. */
+struct StoppedOwner : Pair {
+    StoppedOwner()
+        : Pair(Level::UCT), local(initiator.create(Kind::DEFAULT_POOL, 8)),
+          remote(owner.create(Kind::DEFAULT_POOL, MiB)),
+          packed(owner.pack(remote)), key(unpack(packed))
+    {
+        expect_get();
+        owner.suspend();
+    }
+
+    void expect_get()
+    {
+        expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
+    }
+
+    Memory local;
+    Memory remote;
+    Blob packed;
+    RemoteKey key;
+};
+
 } // namespace
 
 TEST(TransferMailbox, CarriesSmallOperationsThatFollowEachOther)
@@ -152,19 +174,13 @@ TEST(TransferMailbox, CarriesSmallOperationsThatFollowEachOther)
     pair.release(key);
 }
 
-/* The owner is stopped, and the test opens the door and answers in its place.
- */
+/* The test opens the door and answers in the owner's place. */
 TEST(TransferMailbox, InitiatorAsksAndIsAnsweredThere)
 {
-    Pair pair(Level::UCT);
-    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8);
-    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
-    Blob packed   = pair.owner.pack(remote);
-    RemoteKey key = pair.unpack(packed);
+    StoppedOwner pair;
 
-    pair.expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
-    pair.owner.suspend();
-    pair.initiator.call([=, ep = pair.endpoint] {
+    pair.initiator.call([ep = pair.endpoint, local = pair.local,
+                         remote = pair.remote, key = pair.key] {
         Mailbox &mailbox = own_mailbox();
         std::string reply =
                 bytes_of(make_header(UCT_CUDA_POOL_MSG_COPIED)) + pattern(0, 8);
@@ -187,28 +203,22 @@ TEST(TransferMailbox, InitiatorAsksAndIsAnsweredThere)
     });
     pair.owner.resume();
 
-    EXPECT_TRUE(pair.initiator.holds(local, 0));
-    pair.expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
-    pair.release(key);
+    EXPECT_TRUE(pair.initiator.holds(pair.local, 0));
+    pair.expect_get();
+    pair.release(pair.key);
 }
 
 TEST(TransferMailbox, InitiatorSeesTheOwnerDieBeforeItAnswers)
 {
-    Pair pair(Level::UCT);
-    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8);
-    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
-    Blob packed   = pair.owner.pack(remote);
-    RemoteKey key = pair.unpack(packed);
+    StoppedOwner pair;
 
     pair.initiator.expect_errors();
-    pair.expect(Op::GET, local, remote.slice(0, 8), packed, "relay_host");
-    pair.owner.suspend();
     pair.initiator.call([] { own_mailbox().door = Mailbox::OPEN; });
-    pair.post(Op::GET, local, remote, key);
+    pair.post(Op::GET, pair.local, pair.remote, pair.key);
     pair.owner.kill();
     EXPECT_EQ(pair.initiator.call([] { return node().wait(); }),
               UCS_ERR_CONNECTION_RESET);
-    pair.release(key);
+    pair.release(pair.key);
 }
 
 TEST(TransferMailbox, OwnerAnswersThereWhatFits)
