@@ -49,9 +49,8 @@ static ucs_status_t post_to_owner(uct_cuda_pool_ep_t *ep,
     return uct_cuda_pool_channel_post(channel, &ep->account, op);
 }
 
-static UCS_F_ALWAYS_INLINE ucs_status_t post(uct_cuda_pool_ep_t *ep,
-                                             uct_cuda_pool_view_t *view,
-                                             const uct_cuda_pool_op_t *op)
+static ucs_status_t post(uct_cuda_pool_ep_t *ep, uct_cuda_pool_view_t *view,
+                         const uct_cuda_pool_op_t *op)
 {
     uct_cuda_pool_queue_t *queue;
     ucs_status_t status;
@@ -125,8 +124,7 @@ static void spare_mapping(uct_cuda_pool_view_t *view,
     }
 }
 
-static UCS_F_ALWAYS_INLINE ucs_status_t dispatch(uct_cuda_pool_ep_t *ep,
-                                                 uct_cuda_pool_op_t *op)
+static ucs_status_t dispatch(uct_cuda_pool_ep_t *ep, uct_cuda_pool_op_t *op)
 {
     uct_cuda_pool_view_t *view;
 
@@ -216,48 +214,66 @@ static void grow(uct_cuda_pool_region_t *region, uint64_t address,
     (void)uct_cuda_pool_region_grow(region, address, length, &survey);
 }
 
-static UCS_F_ALWAYS_INLINE ucs_status_t
-zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
-      uct_rkey_t tl_rkey, uct_completion_t *comp, bool is_get)
+static UCS_F_ALWAYS_INLINE uct_cuda_pool_op_t make_op(const uct_iov_t *iov,
+                                                      uint64_t remote,
+                                                      uct_rkey_t rkey,
+                                                      uct_completion_t *comp,
+                                                      bool is_get)
 {
-    uct_cuda_pool_ep_t *ep     = uct_cuda_pool_ep(tl_ep);
-    uct_cuda_pool_rkey_t *rkey = (uct_cuda_pool_rkey_t *)tl_rkey;
-    uint64_t length            = (iovcnt == 0) ? 0 : (iov->length * iov->count);
-    uct_cuda_pool_region_t *region;
+    uct_cuda_pool_region_t *region = uct_cuda_pool_memh_region(iov->memh);
+
+    return (uct_cuda_pool_op_t){.rkey    = (uct_cuda_pool_rkey_t *)rkey,
+                                .region  = region,
+                                .context = region ? region->context : NULL,
+                                .local   = (uintptr_t)iov->buffer,
+                                .remote  = remote,
+                                .length  = iov->length * iov->count,
+                                .comp    = comp,
+                                .is_get  = is_get,
+                                .is_for_driver = region && region->is_managed};
+}
+
+static bool is_within_key(const uct_cuda_pool_op_t *op)
+{
+    return ((uct_rkey_t)op->rkey != UCT_INVALID_RKEY) &&
+           uct_cuda_pool_range_holds(op->rkey->key.ticket.address,
+                                     op->rkey->key.ticket.length, op->remote,
+                                     op->length);
+}
+
+static bool is_held_back(const uct_cuda_pool_ep_t *ep)
+{
+    return ep->is_fenced || (ep->peer_failure != UCS_OK);
+}
+
+static UCS_F_NOINLINE ucs_status_t zcopy(uct_cuda_pool_ep_t *ep,
+                                         const uct_iov_t *iov, size_t iovcnt,
+                                         uint64_t remote, uct_rkey_t rkey,
+                                         uct_completion_t *comp, bool is_get)
+{
     uct_cuda_pool_op_t op;
     ucs_status_t status;
 
-    if (ucs_unlikely((length == 0) && (iovcnt <= 1))) {
+    if (iovcnt == 0) {
         return UCS_OK;
     }
 
-    if (ucs_unlikely((iovcnt > 1) || (tl_rkey == UCT_INVALID_RKEY) ||
-                     !uct_cuda_pool_range_holds(rkey->key.ticket.address,
-                                                rkey->key.ticket.length, remote,
-                                                length))) {
-        return refuse(rkey, iovcnt, remote, length);
+    op = make_op(iov, remote, rkey, comp, is_get);
+    if ((op.length == 0) && (iovcnt == 1)) {
+        return UCS_OK;
     }
 
-    region = uct_cuda_pool_memh_region(iov->memh);
-    if (ucs_unlikely((region != NULL) &&
-                     !uct_cuda_pool_region_holds(region, (uintptr_t)iov->buffer,
-                                                 length))) {
-        grow(region, (uintptr_t)iov->buffer, length);
+    if ((iovcnt > 1) || !is_within_key(&op)) {
+        return refuse(op.rkey, iovcnt, remote, op.length);
     }
 
-    op     = (uct_cuda_pool_op_t){.rkey          = rkey,
-                                  .region        = region,
-                                  .context       = region ? region->context : NULL,
-                                  .local         = (uintptr_t)iov->buffer,
-                                  .remote        = remote,
-                                  .length        = length,
-                                  .comp          = comp,
-                                  .is_get        = is_get,
-                                  .is_for_driver = region && region->is_managed};
-    status = ucs_unlikely(ep->is_fenced || (ep->peer_failure != UCS_OK)) ?
-                     post_behind_fence(ep, &op) :
-                     dispatch(ep, &op);
-    if (ucs_unlikely(status != UCS_OK)) {
+    if ((op.region != NULL) &&
+        !uct_cuda_pool_region_holds(op.region, op.local, op.length)) {
+        grow(op.region, op.local, op.length);
+    }
+
+    status = is_held_back(ep) ? post_behind_fence(ep, &op) : dispatch(ep, &op);
+    if (status != UCS_OK) {
         uct_cuda_pool_ep_note_failure(ep, status, false);
         return status;
     }
@@ -265,16 +281,48 @@ zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
     return UCS_INPROGRESS;
 }
 
+/*
+ * All that most operations of a burst need. It keeps the operation in
+ * registers: stores would queue behind UCP's, which miss the cache.
+ */
+static UCS_F_ALWAYS_INLINE bool join_burst(uct_cuda_pool_ep_t *ep,
+                                           const uct_iov_t *iov, size_t iovcnt,
+                                           uint64_t remote, uct_rkey_t rkey,
+                                           uct_completion_t *comp, bool is_get)
+{
+    uct_cuda_pool_op_t op;
+
+    if (ucs_unlikely((iovcnt != 1) || (ep->only_queue == NULL) ||
+                     is_held_back(ep))) {
+        return false;
+    }
+
+    op = make_op(iov, remote, rkey, comp, is_get);
+    return ucs_likely((op.length > 0) && is_within_key(&op) &&
+                      (op.region != NULL) &&
+                      uct_cuda_pool_region_holds(op.region, op.local,
+                                                 op.length)) &&
+           uct_cuda_pool_direct_join(ep->only_queue, &ep->account, &op);
+}
+
 ucs_status_t uct_cuda_pool_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                                         size_t iovcnt, uint64_t remote_addr,
                                         uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return zcopy(tl_ep, iov, iovcnt, remote_addr, rkey, comp, false);
+    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
+
+    return join_burst(ep, iov, iovcnt, remote_addr, rkey, comp, false) ?
+                   UCS_INPROGRESS :
+                   zcopy(ep, iov, iovcnt, remote_addr, rkey, comp, false);
 }
 
 ucs_status_t uct_cuda_pool_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                                         size_t iovcnt, uint64_t remote_addr,
                                         uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return zcopy(tl_ep, iov, iovcnt, remote_addr, rkey, comp, true);
+    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
+
+    return join_burst(ep, iov, iovcnt, remote_addr, rkey, comp, true) ?
+                   UCS_INPROGRESS :
+                   zcopy(ep, iov, iovcnt, remote_addr, rkey, comp, true);
 }

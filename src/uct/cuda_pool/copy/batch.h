@@ -59,7 +59,7 @@ static inline unsigned uct_cuda_pool_piece_count(uint64_t length)
 }
 
 /* UCP's request surrounds its completion, and a long burst leaves it cold. */
-static inline void uct_cuda_pool_prefetch_request(intptr_t comp)
+static UCS_F_ALWAYS_INLINE void uct_cuda_pool_prefetch_request(intptr_t comp)
 {
     const intptr_t line_size = 64;
 
@@ -73,7 +73,7 @@ static inline void uct_cuda_pool_prefetch_request(intptr_t comp)
  * What the operations to come will write. UCP's pool hands out neighbouring
  * requests, upwards or downwards.
  */
-static inline void
+static UCS_F_ALWAYS_INLINE void
 uct_cuda_pool_batch_prefetch(const uct_cuda_pool_batch_t *batch,
                              const uct_completion_t *comp)
 {
@@ -90,9 +90,9 @@ uct_cuda_pool_batch_prefetch(const uct_cuda_pool_batch_t *batch,
                        1);
 }
 
-static inline void uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch,
-                                                uint8_t claim,
-                                                uct_completion_t *comp)
+static UCS_F_ALWAYS_INLINE void
+uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch, uint8_t claim,
+                             uct_completion_t *comp)
 {
     if (comp == NULL) {
         batch->claims[claim].is_silent = true;
@@ -108,9 +108,9 @@ static inline void uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch,
 }
 
 /* Neighbouring blocks become one span. */
-static inline void uct_cuda_pool_batch_add_span(uct_cuda_pool_batch_t *batch,
-                                                uint8_t claim,
-                                                uct_cuda_pool_span_t span)
+static UCS_F_ALWAYS_INLINE void
+uct_cuda_pool_batch_add_span(uct_cuda_pool_batch_t *batch, uint8_t claim,
+                             uct_cuda_pool_span_t span)
 {
     unsigned count             = batch->span_count;
     uct_cuda_pool_span_t *last = &batch->spans[(count > 0) ? (count - 1) : 0];

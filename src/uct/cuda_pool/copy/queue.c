@@ -168,10 +168,9 @@ static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
     return batch;
 }
 
-int uct_cuda_pool_queue_new_claim(uct_cuda_pool_queue_t *queue,
-                                  uct_cuda_pool_guard_t *guard,
-                                  uct_cuda_pool_account_t *account,
-                                  unsigned pieces, bool is_for_driver)
+static int new_claim(uct_cuda_pool_queue_t *queue, uct_cuda_pool_guard_t *guard,
+                     uct_cuda_pool_account_t *account, unsigned pieces,
+                     bool is_for_driver)
 {
     uct_cuda_pool_batch_t *batch = queue->open;
 
@@ -201,11 +200,29 @@ int uct_cuda_pool_queue_new_claim(uct_cuda_pool_queue_t *queue,
     return (int)batch->claim_count++;
 }
 
+int uct_cuda_pool_queue_claim(uct_cuda_pool_queue_t *queue,
+                              uct_cuda_pool_guard_t *guard,
+                              uct_cuda_pool_account_t *account, uint64_t length,
+                              bool is_for_driver)
+{
+    int claim = uct_cuda_pool_queue_find_claim(queue, guard, account, length,
+                                               is_for_driver);
+
+    if (claim >= 0) {
+        return claim;
+    }
+
+    is_for_driver |= (length > queue->kernel_max_size);
+    return new_claim(queue, guard, account,
+                     is_for_driver ? 1 : uct_cuda_pool_piece_count(length),
+                     is_for_driver);
+}
+
 ucs_status_t uct_cuda_pool_queue_flush(uct_cuda_pool_queue_t *queue,
                                        uct_cuda_pool_account_t *account,
                                        uct_completion_t *comp)
 {
-    int claim = uct_cuda_pool_queue_new_claim(queue, NULL, account, 1, false);
+    int claim = new_claim(queue, NULL, account, 1, false);
 
     if (claim < 0) {
         return UCS_ERR_NO_MEMORY;

@@ -54,11 +54,14 @@ ucs_status_t uct_cuda_pool_queue_flush(uct_cuda_pool_queue_t *queue,
                                        uct_cuda_pool_account_t *account,
                                        uct_completion_t *comp);
 
-/* The slow half of uct_cuda_pool_queue_claim(). */
-int uct_cuda_pool_queue_new_claim(uct_cuda_pool_queue_t *queue,
-                                  uct_cuda_pool_guard_t *guard,
-                                  uct_cuda_pool_account_t *account,
-                                  unsigned pieces, bool is_for_driver);
+/*
+ * Makes room for one copy and pins `guard`, so that its mapping can be checked
+ * before uct_cuda_pool_queue_post(). Returns the claim, or -1 without memory.
+ */
+int uct_cuda_pool_queue_claim(uct_cuda_pool_queue_t *queue,
+                              uct_cuda_pool_guard_t *guard,
+                              uct_cuda_pool_account_t *account, uint64_t length,
+                              bool is_for_driver);
 
 static inline bool uct_cuda_pool_queue_is_idle(uct_cuda_pool_queue_t *queue)
 {
@@ -67,40 +70,33 @@ static inline bool uct_cuda_pool_queue_is_idle(uct_cuda_pool_queue_t *queue)
            ucs_list_is_empty(&queue->ended);
 }
 
-/*
- * Makes room for one copy and pins `guard`, so that its mapping can be checked
- * before uct_cuda_pool_queue_post(). Returns the claim, or -1 without memory.
- */
-static inline int uct_cuda_pool_queue_claim(uct_cuda_pool_queue_t *queue,
-                                            uct_cuda_pool_guard_t *guard,
-                                            uct_cuda_pool_account_t *account,
-                                            uint64_t length, bool is_for_driver)
+/* The open batch's claim that one more copy can share, or -1. */
+static UCS_F_ALWAYS_INLINE int
+uct_cuda_pool_queue_find_claim(const uct_cuda_pool_queue_t *queue,
+                               const uct_cuda_pool_guard_t *guard,
+                               const uct_cuda_pool_account_t *account,
+                               uint64_t length, bool is_for_driver)
 {
     const uct_cuda_pool_batch_t *batch = queue->open;
     unsigned hint =
             atomic_load_explicit(&guard->claim_hint, memory_order_relaxed);
-    unsigned pieces;
 
-    is_for_driver |= (length > queue->kernel_max_size);
-    pieces = is_for_driver ? 1 : uct_cuda_pool_piece_count(length);
-    if (ucs_likely((batch != NULL) && (hint < batch->claim_count) &&
-                   (batch->claims[hint].guard == guard) &&
-                   (batch->claims[hint].account == account) &&
-                   (batch->is_for_driver == is_for_driver) &&
-                   (batch->pieces + pieces <= UCT_CUDA_POOL_BATCH_PIECES))) {
-        return (int)hint;
-    }
-
-    return uct_cuda_pool_queue_new_claim(queue, guard, account, pieces,
-                                         is_for_driver);
+    return (!is_for_driver && (length <= queue->kernel_max_size) &&
+            (batch != NULL) && !batch->is_for_driver &&
+            (hint < batch->claim_count) &&
+            (batch->claims[hint].guard == guard) &&
+            (batch->claims[hint].account == account) &&
+            (batch->pieces + uct_cuda_pool_piece_count(length) <=
+             UCT_CUDA_POOL_BATCH_PIECES)) ?
+                   (int)hint :
+                   -1;
 }
 
 /* `ops` is 0 for all but the last part of an operation that was split. */
-static inline void uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue,
-                                            int claim,
-                                            uct_cuda_pool_span_t span,
-                                            unsigned ops,
-                                            uct_completion_t *comp)
+static UCS_F_ALWAYS_INLINE void
+uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue, int claim,
+                         uct_cuda_pool_span_t span, unsigned ops,
+                         uct_completion_t *comp)
 {
     uct_cuda_pool_batch_t *batch = queue->open;
     bool is_first = (queue->stream.running_count == 0) && (batch->pieces == 0);

@@ -54,9 +54,9 @@ ucs_status_t uct_cuda_pool_rkey_unpack(const void *buffer,
                                        ucs_sys_device_t local_device,
                                        uct_cuda_pool_rkey_t **rkey_p);
 
-uct_cuda_pool_view_t *
-uct_cuda_pool_rkey_add_view(uct_cuda_pool_rkey_t *rkey,
-                            uct_cuda_pool_context_t *context);
+/* Adds one if there is none. NULL without memory. */
+uct_cuda_pool_view_t *uct_cuda_pool_rkey_view(uct_cuda_pool_rkey_t *rkey,
+                                              uct_cuda_pool_context_t *context);
 
 /* Under the peer's lock. */
 void uct_cuda_pool_rkey_unready(uct_cuda_pool_rkey_t *rkey);
@@ -66,19 +66,17 @@ void uct_cuda_pool_view_set_ready(const uct_cuda_pool_rkey_t *rkey,
                                   uct_cuda_pool_view_t *view, uint64_t address,
                                   uint64_t length);
 
-/* NULL without memory. */
 static inline uct_cuda_pool_view_t *
-uct_cuda_pool_rkey_view(uct_cuda_pool_rkey_t *rkey,
-                        uct_cuda_pool_context_t *context)
+uct_cuda_pool_rkey_find_view(const uct_cuda_pool_rkey_t *rkey,
+                             const uct_cuda_pool_context_t *context)
 {
-    for (uct_cuda_pool_view_t *view = rkey->views; view != NULL;
-         view                       = view->next) {
-        if (view->context == context) {
-            return view;
-        }
+    uct_cuda_pool_view_t *view = rkey->views;
+
+    while ((view != NULL) && ucs_unlikely(view->context != context)) {
+        view = view->next;
     }
 
-    return uct_cuda_pool_rkey_add_view(rkey, context);
+    return view;
 }
 
 static inline uint64_t
