@@ -126,6 +126,35 @@ TEST(TransferDetour, CarriesAFewCopiesThatComeTogether)
     }
 }
 
+TEST(TransferDetour, WaitsForAsManyCopiesAsCameLastTime)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+    auto starts_at_once = [&] {
+        RemoteKey key = late.unpack(late.packed);
+        Meter meter{&late.initiator};
+
+        late.initiator.reset_calls();
+        bool has_started = late.initiator.call([key, ep = late.endpoint,
+                                                to   = late.local,
+                                                from = late.remote] {
+            node().post(Op::GET, ep, to.slice(0, 4 * KiB), from.address, key);
+            return sim().calls("cuMemcpyDtoHAsync", CUDA_SIM_MODULE) > 0;
+        });
+        /* Progress alone has to start it. */
+        CHECK_OK(late.initiator.call([] { return node().wait(); }));
+        EXPECT_EQ(meter["detour.host"], 1U);
+        late.release(key);
+        return has_started;
+    };
+
+    EXPECT_TRUE(starts_at_once());
+    late.expect_scattered(Op::GET, late.local, late.remote, a_few_blocks,
+                          "copy");
+    EXPECT_FALSE(starts_at_once());
+    EXPECT_TRUE(starts_at_once());
+}
+
 TEST(TransferDetour, EndsWhenManyCopiesComeTogether)
 {
     need_simulator("keep the GPU busy");
@@ -135,6 +164,21 @@ TEST(TransferDetour, EndsWhenManyCopiesComeTogether)
     late.expect_scattered(Op::GET, late.local, late.remote, many_blocks,
                           DIRECT);
     EXPECT_EQ(meter["detour.host"], 1U);
+    EXPECT_FALSE(late.goes_round(Op::GET, MiB));
+}
+
+TEST(TransferDetour, EndsWhenItHasWaitedForAFewAndManyCome)
+{
+    need_simulator("keep the GPU busy");
+    LateGets late;
+
+    late.expect_scattered(Op::GET, late.local, late.remote, a_few_blocks,
+                          "copy");
+
+    Meter meter{&late.initiator};
+    late.expect_scattered(Op::GET, late.local, late.remote, many_blocks,
+                          DIRECT);
+    EXPECT_EQ(meter["detour.host"], 0U);
     EXPECT_FALSE(late.goes_round(Op::GET, MiB));
 }
 

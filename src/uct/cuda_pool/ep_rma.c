@@ -49,8 +49,9 @@ static ucs_status_t post_to_owner(uct_cuda_pool_ep_t *ep,
     return uct_cuda_pool_channel_post(channel, &ep->account, op);
 }
 
-static ucs_status_t post(uct_cuda_pool_ep_t *ep, uct_cuda_pool_view_t *view,
-                         const uct_cuda_pool_op_t *op)
+static UCS_F_ALWAYS_INLINE ucs_status_t post(uct_cuda_pool_ep_t *ep,
+                                             uct_cuda_pool_view_t *view,
+                                             const uct_cuda_pool_op_t *op)
 {
     uct_cuda_pool_queue_t *queue;
     ucs_status_t status;
@@ -124,7 +125,8 @@ static void spare_mapping(uct_cuda_pool_view_t *view,
     }
 }
 
-static ucs_status_t dispatch(uct_cuda_pool_ep_t *ep, uct_cuda_pool_op_t *op)
+static UCS_F_ALWAYS_INLINE ucs_status_t dispatch(uct_cuda_pool_ep_t *ep,
+                                                 uct_cuda_pool_op_t *op)
 {
     uct_cuda_pool_view_t *view;
 

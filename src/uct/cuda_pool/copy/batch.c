@@ -54,8 +54,8 @@ unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
     for (unsigned i = 0; i < batch->comp_count; ++i) {
         if (i + UCT_CUDA_POOL_PREFETCH_DISTANCE < batch->comp_count) {
             uct_cuda_pool_prefetch_request(
-                    (intptr_t)
-                            batch->comps[i + UCT_CUDA_POOL_PREFETCH_DISTANCE]);
+                    (intptr_t)batch->comps[i + UCT_CUDA_POOL_PREFETCH_DISTANCE],
+                    0);
         }
 
         uct_cuda_pool_complete(batch->comps[i],

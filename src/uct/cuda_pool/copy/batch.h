@@ -58,13 +58,17 @@ static inline unsigned uct_cuda_pool_piece_count(uint64_t length)
     return (length + UCT_CUDA_POOL_PIECE_SIZE - 1) / UCT_CUDA_POOL_PIECE_SIZE;
 }
 
-/* UCP's request surrounds its completion, and a long burst leaves it cold. */
-static UCS_F_ALWAYS_INLINE void uct_cuda_pool_prefetch_request(intptr_t comp)
+/*
+ * UCP's request surrounds its completion, and a long burst leaves it cold.
+ * Always inlined: GCC drops the calls of a function that only prefetches.
+ */
+static UCS_F_ALWAYS_INLINE void
+uct_cuda_pool_prefetch_request(intptr_t comp, intptr_t lines_after)
 {
     const intptr_t line_size = 64;
 
 #pragma GCC unroll 5
-    for (intptr_t line = -3; line <= 1; ++line) {
+    for (intptr_t line = -3; line <= lines_after; ++line) {
         __builtin_prefetch((void *)(comp + (line * line_size)), 1);
     }
 }
@@ -81,7 +85,7 @@ uct_cuda_pool_batch_prefetch(const uct_cuda_pool_batch_t *batch,
     intptr_t stride =
             (intptr_t)comp - (intptr_t)batch->comps[batch->comp_count - 1];
 
-    uct_cuda_pool_prefetch_request((intptr_t)comp + (stride * ahead));
+    uct_cuda_pool_prefetch_request((intptr_t)comp + (stride * ahead), 1);
     __builtin_prefetch(&batch->spans[(batch->span_count + ahead) %
                                      UCT_CUDA_POOL_BATCH_PIECES],
                        1);

@@ -108,8 +108,10 @@ uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
                          host_time(detour, batch);
     if (batch->is_alone) {
         detour->is_going_round = (detour->host_trips > 0);
+        detour->burst_spans    = 0;
     }
 
+    detour->burst_spans += batch->span_count;
     if (detour->is_going_round) {
         if ((detour->burst_time < detour->direct_wait) && has_staging(detour)) {
             detour->host_trips -= batch->is_alone;
@@ -118,7 +120,7 @@ uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
 
         /* Many copies share one switch, which a detour would only put off. */
         detour->is_going_round = false;
-        if (!batch->is_alone) {
+        if (detour->burst_spans > 1) {
             end_host_trips(detour, PATIENCE_WHEN_DIRECT);
         }
     }

@@ -24,7 +24,8 @@ typedef struct {
     double direct_wait;          /* of the last late copy */
     bool is_going_round;         /* the burst under way */
     double burst_time; /* what it would take through the host, so far */
-    void *staging;     /* set once the route has been through the host */
+    unsigned burst_spans;
+    void *staging; /* set once the route has been through the host */
 } uct_cuda_pool_detour_t;
 
 void uct_cuda_pool_detour_init(uct_cuda_pool_detour_t *detour, bool is_one_gpu);
@@ -39,5 +40,15 @@ uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
 /* Learns from a batch that has ended. */
 void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,
                                 const uct_cuda_pool_batch_t *batch);
+
+/*
+ * How many copies to gather for the next trip, judging by the last burst; 0 if
+ * none is due. Apart, each would pay for its own changes of direction.
+ */
+static inline unsigned
+uct_cuda_pool_detour_expected_spans(const uct_cuda_pool_detour_t *detour)
+{
+    return (detour->host_trips > 0) ? detour->burst_spans : 0;
+}
 
 #endif

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* Beyond these a batch is freed, so that one burst is not paid for for ever. */
-#define MAX_SPARE 64
+#define MAX_SPARE 128
 
 /* The requests of more batches than this no longer fit in the cache. */
 #define SHORT_BURST 6
@@ -143,6 +143,15 @@ void uct_cuda_pool_queue_close_batch(uct_cuda_pool_queue_t *queue)
     }
 }
 
+void uct_cuda_pool_queue_begin_burst(uct_cuda_pool_queue_t *queue)
+{
+    if (uct_cuda_pool_detour_expected_spans(&queue->stream.detour) > 1) {
+        queue->gather.launched_at = uct_cuda_pool_now();
+    } else {
+        uct_cuda_pool_queue_close_batch(queue);
+    }
+}
+
 static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
                                          bool is_for_driver)
 {
@@ -168,7 +177,7 @@ static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
     return batch;
 }
 
-static int new_claim(uct_cuda_pool_queue_t *queue, uct_cuda_pool_guard_t *guard,
+static int add_claim(uct_cuda_pool_queue_t *queue, uct_cuda_pool_guard_t *guard,
                      uct_cuda_pool_account_t *account, unsigned pieces,
                      bool is_for_driver)
 {
@@ -200,20 +209,13 @@ static int new_claim(uct_cuda_pool_queue_t *queue, uct_cuda_pool_guard_t *guard,
     return (int)batch->claim_count++;
 }
 
-int uct_cuda_pool_queue_claim(uct_cuda_pool_queue_t *queue,
-                              uct_cuda_pool_guard_t *guard,
-                              uct_cuda_pool_account_t *account, uint64_t length,
-                              bool is_for_driver)
+int uct_cuda_pool_queue_new_claim(uct_cuda_pool_queue_t *queue,
+                                  uct_cuda_pool_guard_t *guard,
+                                  uct_cuda_pool_account_t *account,
+                                  uint64_t length, bool is_for_driver)
 {
-    int claim = uct_cuda_pool_queue_find_claim(queue, guard, account, length,
-                                               is_for_driver);
-
-    if (claim >= 0) {
-        return claim;
-    }
-
     is_for_driver |= (length > queue->kernel_max_size);
-    return new_claim(queue, guard, account,
+    return add_claim(queue, guard, account,
                      is_for_driver ? 1 : uct_cuda_pool_piece_count(length),
                      is_for_driver);
 }
@@ -222,7 +224,7 @@ ucs_status_t uct_cuda_pool_queue_flush(uct_cuda_pool_queue_t *queue,
                                        uct_cuda_pool_account_t *account,
                                        uct_completion_t *comp)
 {
-    int claim = new_claim(queue, NULL, account, 1, false);
+    int claim = add_claim(queue, NULL, account, 1, false);
 
     if (claim < 0) {
         return UCS_ERR_NO_MEMORY;
@@ -251,11 +253,19 @@ static void recycle(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
     --*queue->busy_batches;
 }
 
+static bool has_expected_burst(const uct_cuda_pool_queue_t *queue)
+{
+    return (queue->stream.running_count == 0) &&
+           (queue->open->span_count ==
+            uct_cuda_pool_detour_expected_spans(&queue->stream.detour));
+}
+
 /* Returns whether the open batch was left to gather. */
 static bool advance(uct_cuda_pool_queue_t *queue)
 {
     collect_ended(queue);
     if (start_waiting(queue) && (queue->open != NULL) &&
+        !has_expected_burst(queue) &&
         uct_cuda_pool_gather_holds(&queue->gather, GATHER_LIMIT)) {
         return true;
     }

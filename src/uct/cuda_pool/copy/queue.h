@@ -2,7 +2,8 @@
 
 /*
  * Copies between one local context and one GPU, completed in order. A copy
- * posted to an idle queue starts at once; those behind it gather in a batch.
+ * posted to an idle queue starts at once, unless a detour expects more; those
+ * behind it gather in a batch.
  */
 
 #ifndef UCT_CUDA_POOL_QUEUE_H
@@ -43,6 +44,9 @@ void uct_cuda_pool_queue_launch(uct_cuda_pool_queue_t *queue);
 /* What is posted next starts only after all that came before. */
 void uct_cuda_pool_queue_close_batch(uct_cuda_pool_queue_t *queue);
 
+/* After the first post to an idle queue. */
+void uct_cuda_pool_queue_begin_burst(uct_cuda_pool_queue_t *queue);
+
 unsigned uct_cuda_pool_queue_progress(uct_cuda_pool_queue_t *queue);
 
 /* UCS_ERR_BUSY if progress has work; otherwise `wake` is called when it has. */
@@ -54,14 +58,11 @@ ucs_status_t uct_cuda_pool_queue_flush(uct_cuda_pool_queue_t *queue,
                                        uct_cuda_pool_account_t *account,
                                        uct_completion_t *comp);
 
-/*
- * Makes room for one copy and pins `guard`, so that its mapping can be checked
- * before uct_cuda_pool_queue_post(). Returns the claim, or -1 without memory.
- */
-int uct_cuda_pool_queue_claim(uct_cuda_pool_queue_t *queue,
-                              uct_cuda_pool_guard_t *guard,
-                              uct_cuda_pool_account_t *account, uint64_t length,
-                              bool is_for_driver);
+/* The slow half of uct_cuda_pool_queue_claim(). */
+int uct_cuda_pool_queue_new_claim(uct_cuda_pool_queue_t *queue,
+                                  uct_cuda_pool_guard_t *guard,
+                                  uct_cuda_pool_account_t *account,
+                                  uint64_t length, bool is_for_driver);
 
 static inline bool uct_cuda_pool_queue_is_idle(uct_cuda_pool_queue_t *queue)
 {
@@ -92,6 +93,23 @@ uct_cuda_pool_queue_find_claim(const uct_cuda_pool_queue_t *queue,
                    -1;
 }
 
+/*
+ * Makes room for one copy and pins `guard`, so that its mapping can be checked
+ * before uct_cuda_pool_queue_post(). Returns the claim, or -1 without memory.
+ */
+static inline int uct_cuda_pool_queue_claim(uct_cuda_pool_queue_t *queue,
+                                            uct_cuda_pool_guard_t *guard,
+                                            uct_cuda_pool_account_t *account,
+                                            uint64_t length, bool is_for_driver)
+{
+    int claim = uct_cuda_pool_queue_find_claim(queue, guard, account, length,
+                                               is_for_driver);
+
+    return (claim >= 0) ? claim :
+                          uct_cuda_pool_queue_new_claim(queue, guard, account,
+                                                        length, is_for_driver);
+}
+
 /* `ops` is 0 for all but the last part of an operation that was split. */
 static UCS_F_ALWAYS_INLINE void
 uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue, int claim,
@@ -108,11 +126,13 @@ uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue, int claim,
     batch->pieces +=
             batch->is_for_driver ? 1 : uct_cuda_pool_piece_count(span.length);
 
-    if (is_first || batch->is_for_driver ||
+    if (batch->is_for_driver ||
         ((batch->bytes >= UCT_CUDA_POOL_BATCH_BYTES) &&
          !batch->is_in_long_burst) ||
         (batch->pieces == UCT_CUDA_POOL_BATCH_PIECES)) {
         uct_cuda_pool_queue_close_batch(queue);
+    } else if (is_first) {
+        uct_cuda_pool_queue_begin_burst(queue);
     }
 }
 

@@ -41,7 +41,7 @@ uct_cuda_pool_direct_add(uct_cuda_pool_queue_t *queue, int claim,
 }
 
 /* UCS_OK once it is queued; otherwise as uct_cuda_pool_import(). */
-static inline ucs_status_t uct_cuda_pool_direct_post(
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_cuda_pool_direct_post(
         uct_cuda_pool_queue_t *queue, uct_cuda_pool_view_t *view,
         uct_cuda_pool_account_t *account, const uct_cuda_pool_op_t *op)
 {

@@ -78,16 +78,12 @@ static void place_own(const uct_cuda_pool_rkey_t *rkey,
               view->context));
 }
 
-uct_cuda_pool_view_t *uct_cuda_pool_rkey_view(uct_cuda_pool_rkey_t *rkey,
-                                              uct_cuda_pool_context_t *context)
+uct_cuda_pool_view_t *
+uct_cuda_pool_rkey_add_view(uct_cuda_pool_rkey_t *rkey,
+                            uct_cuda_pool_context_t *context)
 {
-    uct_cuda_pool_view_t *view = uct_cuda_pool_rkey_find_view(rkey, context);
+    uct_cuda_pool_view_t *view = uct_cuda_pool_calloc(sizeof(*view), "a key");
 
-    if (view != NULL) {
-        return view;
-    }
-
-    view = uct_cuda_pool_calloc(sizeof(*view), "a key");
     if (view == NULL) {
         return NULL;
     }

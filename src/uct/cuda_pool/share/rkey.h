@@ -54,9 +54,9 @@ ucs_status_t uct_cuda_pool_rkey_unpack(const void *buffer,
                                        ucs_sys_device_t local_device,
                                        uct_cuda_pool_rkey_t **rkey_p);
 
-/* Adds one if there is none. NULL without memory. */
-uct_cuda_pool_view_t *uct_cuda_pool_rkey_view(uct_cuda_pool_rkey_t *rkey,
-                                              uct_cuda_pool_context_t *context);
+uct_cuda_pool_view_t *
+uct_cuda_pool_rkey_add_view(uct_cuda_pool_rkey_t *rkey,
+                            uct_cuda_pool_context_t *context);
 
 /* Under the peer's lock. */
 void uct_cuda_pool_rkey_unready(uct_cuda_pool_rkey_t *rkey);
@@ -77,6 +77,16 @@ uct_cuda_pool_rkey_find_view(const uct_cuda_pool_rkey_t *rkey,
     }
 
     return view;
+}
+
+/* NULL without memory. */
+static inline uct_cuda_pool_view_t *
+uct_cuda_pool_rkey_view(uct_cuda_pool_rkey_t *rkey,
+                        uct_cuda_pool_context_t *context)
+{
+    uct_cuda_pool_view_t *view = uct_cuda_pool_rkey_find_view(rkey, context);
+
+    return (view != NULL) ? view : uct_cuda_pool_rkey_add_view(rkey, context);
 }
 
 static inline uint64_t
