@@ -54,6 +54,7 @@ cuda_pool_test_SOURCES  = \
     test/harness/usage.h \
     test/harness/wire.h \
     test/transport/allocation.cc \
+    test/transport/burst.cc \
     test/transport/cache.cc \
     test/transport/churn.cc \
     test/transport/completion.cc \
@@ -70,6 +71,7 @@ cuda_pool_test_SOURCES  = \
     test/transport/loading.cc \
     test/transport/mailbox.cc \
     test/transport/model.cc \
+    test/transport/payload.cc \
     test/transport/peer_access.cc \
     test/transport/peer_failure.cc \
     test/transport/relay.cc \

@@ -82,12 +82,15 @@ TEST(TransferRelay, BouncesBetweenUnexportableBuffers)
 
 TEST(TransferRelay, SendsMessagesInPeerMode)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=1K"});
+    auto send = [&](size_t size, const char *path) {
+        pair.expect_message(
+                Api::TAG, pair.owner.allocate(Kind::DEFAULT_POOL, size),
+                pair.initiator.allocate(Kind::DEFAULT_POOL, size), path);
+    };
 
-    pair.expect_message(Api::TAG,
-                        pair.owner.allocate(Kind::DEFAULT_POOL, 16 * MiB),
-                        pair.initiator.allocate(Kind::DEFAULT_POOL, 16 * MiB),
-                        "relay_bounce");
+    send(16 * MiB, "relay_bounce");
+    send(2 * KiB, "relay_host");
 }
 
 TEST(TransferRelay, MovesMoreThanItsBounceBuffersHold)

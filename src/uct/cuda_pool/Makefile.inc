@@ -89,6 +89,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/relay/channel.h \
     src/uct/cuda_pool/relay/client.c \
     src/uct/cuda_pool/relay/client.h \
+    src/uct/cuda_pool/relay/dock.c \
+    src/uct/cuda_pool/relay/dock.h \
     src/uct/cuda_pool/relay/job.c \
     src/uct/cuda_pool/relay/job.h \
     src/uct/cuda_pool/relay/mailbox.c \

@@ -89,7 +89,7 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
              PARSER(BOOL)},
             {"RELAY_MIN_SIZE", "auto",
              "Keys to less of such memory than this take UCX's other paths.\n"
-             "auto is 1M, but 64K for messages in PEER error mode, and 8M for\n"
+             "auto is 1M, but 0 for messages in PEER error mode, and 8M for\n"
              "other messages within one GPU.",
              MD(relay_min_size), PARSER(SIZE)},
             {"SHORT_LIVED_COUNT", UCS_PP_MAKE_STRING(SHORT_LIVED_COUNT),

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "context.h"
-#include "kernel_args.h"
 
 #include <cuda_pool/base/config.h>
 #include <cuda_pool/base/fallback.h>
@@ -134,8 +133,9 @@ static uct_cuda_pool_context_t *of_device(int device)
     return uct_cuda_pool_context_get(handle);
 }
 
-uct_cuda_pool_context_t *
-uct_cuda_pool_context_of_address(uint64_t address, cuda_util_pointer_t *pointer)
+static uct_cuda_pool_context_t *of_address(uct_cuda_pool_context_t *known,
+                                           uint64_t address,
+                                           cuda_util_pointer_t *pointer)
 {
     uct_cuda_pool_log_result(UCS_LOG_LEVEL_DIAG, "cuPointerGetAttributes",
                              cuda_util_pointer_classify(address, pointer));
@@ -143,9 +143,28 @@ uct_cuda_pool_context_of_address(uint64_t address, cuda_util_pointer_t *pointer)
         return NULL;
     }
 
-    return (pointer->context != NULL) ?
-                   uct_cuda_pool_context_get(pointer->context) :
+    if (pointer->context != NULL) {
+        return uct_cuda_pool_context_get(pointer->context);
+    }
+
+    return ((known != NULL) && (known->device == pointer->device) &&
+            uct_cuda_pool_context_is_alive(known)) ?
+                   known :
                    of_device(pointer->device);
+}
+
+uct_cuda_pool_context_t *
+uct_cuda_pool_context_of_address(uint64_t address, cuda_util_pointer_t *pointer)
+{
+    return of_address(NULL, address, pointer);
+}
+
+uct_cuda_pool_context_t *
+uct_cuda_pool_context_confirm(uct_cuda_pool_context_t *known, uint64_t address)
+{
+    cuda_util_pointer_t pointer;
+
+    return of_address(known, address, &pointer);
 }
 
 int uct_cuda_pool_device_of_hint(ucs_sys_device_t hint)
@@ -211,6 +230,17 @@ CUresult uct_cuda_pool_context_enter(const uct_cuda_pool_context_t *context,
     return (result == CUDA_SUCCESS) ?
                    (CUresult)cuda_util_scope_enter(context->handle, scope) :
                    result;
+}
+
+CUresult uct_cuda_pool_context_launch(const uct_cuda_pool_context_t *context,
+                                      uct_cuda_pool_kernel_args_t *args,
+                                      unsigned blocks, CUstream stream)
+{
+    void *parameters[] = {args};
+
+    return UCT_CUDA_POOL_CALL(DIAG, cuLaunchKernel, context->kernel, blocks, 1,
+                              1, UCT_CUDA_POOL_KERNEL_THREADS, 1, 1, 0, stream,
+                              parameters, NULL);
 }
 
 bool uct_cuda_pool_context_enter_any(const uct_cuda_pool_context_t *context,

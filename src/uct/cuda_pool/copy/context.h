@@ -5,6 +5,8 @@
 #ifndef UCT_CUDA_POOL_CONTEXT_H
 #define UCT_CUDA_POOL_CONTEXT_H
 
+#include "kernel_args.h"
+
 #include <cuda_pool/abi/ucx.h>
 #include <utils/cuda/cuda_util.h>
 #include <utils/cuda/driver.h>
@@ -27,6 +29,13 @@ uct_cuda_pool_context_t *
 uct_cuda_pool_context_of_address(uint64_t address,
                                  cuda_util_pointer_t *pointer);
 
+/*
+ * The same, but `known`, which may be NULL, if that still serves. Finding a
+ * context for pool or VMM memory takes a microsecond.
+ */
+uct_cuda_pool_context_t *
+uct_cuda_pool_context_confirm(uct_cuda_pool_context_t *known, uint64_t address);
+
 /* The ordinal of the GPU that UCP names, or -1. */
 int uct_cuda_pool_device_of_hint(ucs_sys_device_t hint);
 
@@ -41,6 +50,11 @@ bool uct_cuda_pool_context_is_alive(const uct_cuda_pool_context_t *context);
 /* cuda_util_scope_enter(), which also fails if the context has gone. */
 CUresult uct_cuda_pool_context_enter(const uct_cuda_pool_context_t *context,
                                      cuda_util_scope_t *scope);
+
+/* In the context, which has a kernel. A failure is logged as a diagnostic. */
+CUresult uct_cuda_pool_context_launch(const uct_cuda_pool_context_t *context,
+                                      uct_cuda_pool_kernel_args_t *args,
+                                      unsigned blocks, CUstream stream);
 
 /*
  * For freeing pool and VMM memory, which outlives a reset: enters the context,

@@ -151,7 +151,6 @@ static CUresult launch_kernel(uct_cuda_pool_stream_t *stream,
 {
     uct_cuda_pool_kernel_args_t args = {.single = batch->spans[0],
                                         .ticket = batch->ticket};
-    void *parameters[]               = {&args};
     unsigned blocks = uct_cuda_pool_piece_count(args.single.length);
     uct_cuda_pool_span_t *list;
     CUresult result;
@@ -166,9 +165,8 @@ static CUresult launch_kernel(uct_cuda_pool_stream_t *stream,
 
     /* A flag is seen sooner than an event, but only one block can set it. */
     args.done = (blocks == 1) ? &stream->pinned->done : NULL;
-    result = UCT_CUDA_POOL_CALL(DIAG, cuLaunchKernel, stream->context->kernel,
-                                blocks, 1, 1, UCT_CUDA_POOL_KERNEL_THREADS, 1,
-                                1, 0, stream->handle, parameters, NULL);
+    result    = uct_cuda_pool_context_launch(stream->context, &args, blocks,
+                                             stream->handle);
     if (result == CUDA_SUCCESS) {
         batch->path = UCT_CUDA_POOL_PATH_KERNEL;
         if (args.done != NULL) {

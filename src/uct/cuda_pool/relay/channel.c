@@ -349,6 +349,7 @@ unsigned uct_cuda_pool_channel_progress(uct_cuda_pool_channel_t *channel,
                 ucs_list_head(&channel->landed, uct_cuda_pool_parcel_t, link));
     }
 
+    uct_cuda_pool_loader_run(channel->loader);
     advance(channel);
     for (; has_ended(channel); ++count) {
         uct_cuda_pool_request_retire(

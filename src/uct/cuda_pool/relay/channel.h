@@ -30,13 +30,13 @@ struct uct_cuda_pool_channel {
     double mail_deadline;
 
     ucs_list_link_t requests;
-    size_t request_count;
+    size_t request_ops;
     uint64_t request_bytes;
     ucs_list_link_t uncut; /* requests with bytes that no parcel covers yet */
     ucs_list_link_t ready; /* parcels */
     ucs_list_link_t sent;
     ucs_list_link_t landed;  /* gets that wait for their local copy */
-    ucs_list_link_t copying; /* to or from their bounce buffer */
+    ucs_list_link_t copying; /* to or from their bounce buffer or payload */
     unsigned parcel_counts[UCT_CUDA_POOL_PATH_LAST];
     bool shares_gpu; /* with the owner, as of the last parcel */
 

@@ -87,20 +87,6 @@ static ucs_status_t import_partner(uct_cuda_pool_job_t *job,
     return UCS_OK;
 }
 
-/* Finding the context of a pool takes a microsecond, and it is mostly known. */
-static uct_cuda_pool_context_t *find_context(uct_cuda_pool_context_t *known,
-                                             uint64_t address)
-{
-    cuda_util_pointer_t pointer;
-
-    return ((known != NULL) &&
-            uct_cuda_pool_survey_pointer(address, &pointer) &&
-            (pointer.context == NULL) && (pointer.device == known->device) &&
-            uct_cuda_pool_context_is_alive(known)) ?
-                   known :
-                   uct_cuda_pool_context_of_address(address, &pointer);
-}
-
 static ucs_status_t prepare(uct_cuda_pool_job_t *job,
                             uct_cuda_pool_vouchers_t *vouchers)
 {
@@ -115,7 +101,7 @@ static ucs_status_t prepare(uct_cuda_pool_job_t *job,
 
     known = region->context;
     uct_cuda_pool_region_release(region);
-    job->context = find_context(known, header->ticket.address);
+    job->context = uct_cuda_pool_context_confirm(known, header->ticket.address);
     if (job->context == NULL) {
         return UCS_ERR_INVALID_ADDR;
     }
@@ -135,20 +121,6 @@ void uct_cuda_pool_job_prepare(uct_cuda_pool_job_t *job,
                           .sequence = job->request.header.sequence},
               .payload = job->request.payload};
     job->comp = (uct_completion_t){on_copied, 1, prepare(job, vouchers)};
-}
-
-/* A get has no payload, so its reply's takes that place in the packet. */
-static ucs_status_t copy_inline(uct_cuda_pool_job_t *job,
-                                uct_cuda_pool_loader_t *loader)
-{
-    ucs_status_t status =
-            uct_cuda_pool_loader_copy(loader, job->context, &job->request);
-
-    if ((status == UCS_OK) && is_get(job)) {
-        job->reply.payload_size = uct_cuda_pool_payload_size(&job->request);
-    }
-
-    return status;
 }
 
 static ucs_status_t post_copies(uct_cuda_pool_job_t *job,
@@ -187,6 +159,7 @@ static ucs_status_t start(uct_cuda_pool_job_t *job, uct_cuda_pool_crew_t *crew)
 {
     const uct_cuda_pool_ticket_t *ticket = &job->request.header.ticket;
     uct_cuda_pool_survey_t survey;
+    bool is_mixed;
 
     job->region = uct_cuda_pool_region_acquire(ticket);
     if (job->region == NULL) {
@@ -198,17 +171,23 @@ static ucs_status_t start(uct_cuda_pool_job_t *job, uct_cuda_pool_crew_t *crew)
         return UCS_ERR_INVALID_ADDR;
     }
 
-    return (job->partner == NULL) ?
-                   copy_inline(job, &crew->loader) :
-                   post_copies(job, crew,
-                               survey.cause == UCT_CUDA_POOL_CAUSE_MIXED);
+    is_mixed = (survey.cause == UCT_CUDA_POOL_CAUSE_MIXED);
+    if (job->partner != NULL) {
+        return post_copies(job, crew, is_mixed);
+    }
+
+    ++job->comp.count;
+    uct_cuda_pool_loader_add(
+            &crew->loader, &(uct_cuda_pool_load_t){&job->request, job->context,
+                                                   is_mixed, &job->comp});
+    return UCS_OK;
 }
 
 void uct_cuda_pool_job_start(uct_cuda_pool_job_t *job,
                              uct_cuda_pool_crew_t *crew)
 {
     if (job->comp.status == UCS_OK) {
-        job->comp.status = start(job, crew);
+        uct_completion_update_status(&job->comp, start(job, crew));
     }
 }
 
@@ -220,6 +199,11 @@ void uct_cuda_pool_job_finish(uct_cuda_pool_job_t *job)
 
     if (job->partner != NULL) {
         uct_cuda_pool_guard_release(&job->partner->guard);
+    }
+
+    /* A get has no payload, so its reply's takes that place in the packet. */
+    if ((job->comp.status == UCS_OK) && (job->partner == NULL) && is_get(job)) {
+        job->reply.payload_size = uct_cuda_pool_payload_size(&job->request);
     }
 
     job->reply.header.status = job->comp.status;

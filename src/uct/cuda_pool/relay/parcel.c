@@ -11,12 +11,12 @@
 #include <stdlib.h>
 
 /* Up to here the host is quicker: it spares a shared GPU two switches. */
-#define SMALL_BYTES    (256 * UCS_KBYTE)
-#define SMALL_REQUESTS 16
-#define SMALL_MOVES    64
+#define SMALL_BYTES (256 * UCS_KBYTE)
+#define SMALL_OPS   64
 
+/* With more at a time through the host, the two sides overlap less. */
+#define MAX_HOST_PARCELS 16
 #define MAX_PARCELS      256
-#define MAX_HOST_PARCELS 4
 
 /* Packs the local buffer's key, if the owner can import that. */
 static bool pack_local(const uct_cuda_pool_request_t *request,
@@ -35,13 +35,10 @@ static bool pack_local(const uct_cuda_pool_request_t *request,
     return key->flags & UCT_CUDA_POOL_KEY_IMPORTABLE;
 }
 
-/* The moves of one request overlap, but each request waits for its own. */
-static bool is_small(const uct_cuda_pool_channel_t *channel,
-                     const uct_cuda_pool_request_t *request)
+static bool is_small(const uct_cuda_pool_channel_t *channel)
 {
     return (channel->request_bytes <= SMALL_BYTES) &&
-           (channel->request_count <= SMALL_REQUESTS) &&
-           (request->count <= SMALL_MOVES);
+           (channel->request_ops <= SMALL_OPS);
 }
 
 /* UCT_CUDA_POOL_PATH_LAST means not now. */
@@ -66,7 +63,7 @@ static uct_cuda_pool_path_t choose_path(const uct_cuda_pool_channel_t *channel,
     }
 
     if ((request->best_path == UCT_CUDA_POOL_PATH_RELAY_BOUNCE) &&
-        !is_small(channel, request)) {
+        !is_small(channel)) {
         status = uct_cuda_pool_bounce_take(request->op.context->device,
                                            request->uncut_bytes, bounce);
         if (status == UCS_OK) {
@@ -139,19 +136,16 @@ static void move_to(uct_cuda_pool_parcel_t *parcel, ucs_list_link_t *parcels)
 }
 
 /* The local half is done: a put can be sent, and a get is over. */
-static void on_local_copy(uct_cuda_pool_parcel_t *parcel, ucs_status_t status)
+static void on_local_copy(uct_completion_t *comp)
 {
-    if ((status == UCS_OK) && !parcel->request->op.is_get) {
+    uct_cuda_pool_parcel_t *parcel =
+            ucs_container_of(comp, uct_cuda_pool_parcel_t, comp);
+
+    if ((comp->status == UCS_OK) && !parcel->request->op.is_get) {
         move_to(parcel, &parcel->channel->ready);
     } else {
-        uct_cuda_pool_parcel_end(parcel, status, false);
+        uct_cuda_pool_parcel_end(parcel, comp->status, false);
     }
-}
-
-static void on_bounced(uct_completion_t *comp)
-{
-    on_local_copy(ucs_container_of(comp, uct_cuda_pool_parcel_t, comp),
-                  comp->status);
 }
 
 static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
@@ -164,8 +158,6 @@ static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
     int claim = (queue == NULL) ? -1 : 0;
     uint64_t bounced, length;
 
-    move_to(parcel, &channel->copying);
-    parcel->comp = (uct_completion_t){on_bounced, 1, UCS_OK};
     for (uint32_t i = 0; (claim >= 0) && (i < parcel->message.header.count);
          ++i) {
         bounced = parcel->moves[i].initiator_address;
@@ -194,11 +186,15 @@ static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
 
 void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel)
 {
+    const uct_cuda_pool_op_t *op = &parcel->request->op;
+
+    move_to(parcel, &parcel->channel->copying);
+    parcel->comp = (uct_completion_t){on_local_copy, 1, UCS_OK};
     if (parcel->path == UCT_CUDA_POOL_PATH_RELAY_HOST) {
-        on_local_copy(parcel,
-                      uct_cuda_pool_loader_copy(parcel->channel->loader,
-                                                parcel->request->op.context,
-                                                &parcel->message));
+        uct_cuda_pool_loader_add(
+                parcel->channel->loader,
+                &(uct_cuda_pool_load_t){&parcel->message, op->context,
+                                        op->is_for_driver, &parcel->comp});
     } else {
         copy_through_bounce(parcel);
     }
@@ -275,6 +271,7 @@ bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
     if (!request->op.is_get && (path != UCT_CUDA_POOL_PATH_RELAY)) {
         parcel->message.payload_size = bounce.slab ? 0 : parcel->bytes;
         uct_cuda_pool_parcel_copy_local(parcel);
+        uct_cuda_pool_loader_run(channel->loader);
     }
 
     return true;

@@ -16,7 +16,7 @@ typedef struct {
     uct_cuda_pool_message_t message;
     uct_cuda_pool_key_t key;
     uct_cuda_pool_bounce_t bounce;
-    uct_completion_t comp; /* of the copies to or from the bounce buffer */
+    uct_completion_t comp; /* of its local copy */
     uint64_t bytes;
     uint64_t *locals; /* the application's address for each move */
     uct_cuda_pool_move_t moves[];
@@ -26,7 +26,10 @@ typedef struct {
 bool uct_cuda_pool_parcel_cut(uct_cuda_pool_channel_t *channel,
                               uct_cuda_pool_request_t *request);
 
-/* Copies between the application's buffer and the bounce buffer or payload. */
+/*
+ * Starts the copy between the application's buffer and the bounce buffer or
+ * payload. The channel's loader has to be run afterwards.
+ */
 void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel);
 
 void uct_cuda_pool_parcel_on_reply(uct_cuda_pool_parcel_t *parcel,

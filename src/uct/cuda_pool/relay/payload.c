@@ -1,162 +1,209 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "payload.h"
+#include "dock.h"
 
-#include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/log.h>
-#include <cuda_pool/copy/host_stream.h>
+#include <cuda_pool/copy/claim.h>
 
-#include <stdlib.h>
 #include <string.h>
 
-/* Synchronizing takes 3 us more while a pool is imported, so poll first. */
-#define POLL_TIME 50e-6
+/* Fewer are not worth the kernel's wait behind the application's. */
+#define KERNEL_MIN_MOVES 4
 
-/* What the copies need in one context. */
-typedef struct uct_cuda_pool_dock {
-    struct uct_cuda_pool_dock *next;
-    const uct_cuda_pool_context_t *context;
-    CUstream stream; /* its own, so as not to wait behind a queue's kernel */
-    bool has_tried_to_pin;
-    void *pinned;
-} dock_t;
+_Static_assert(UCT_CUDA_POOL_MAX_PAYLOAD <= UCT_CUDA_POOL_PIECE_SIZE,
+               "one block of the kernel copies a whole move");
 
 void uct_cuda_pool_loader_cleanup(uct_cuda_pool_loader_t *loader)
 {
-    cuda_util_scope_t scope;
-    dock_t *dock;
+    uct_cuda_pool_docks_free(loader->docks);
+}
 
-    while ((dock = loader->docks) != NULL) {
-        if (uct_cuda_pool_context_enter(dock->context, &scope) ==
-            CUDA_SUCCESS) {
-            if (dock->pinned != NULL) {
-                UCT_CUDA_POOL_CALL(DIAG, cuMemFreeHost, dock->pinned);
-            }
+static bool is_to_host(const uct_cuda_pool_loader_t *loader,
+                       const uct_cuda_pool_load_t *load)
+{
+    return loader->is_owner ==
+           !!(load->request->header.flags & UCT_CUDA_POOL_COPY_GET);
+}
 
-            uct_cuda_pool_host_stream_put(dock->stream);
-            cuda_util_scope_leave(&scope);
+/* One span for each move, with the payloads end to end on the stage. */
+static void list_spans(const uct_cuda_pool_loader_t *loader,
+                       uct_cuda_pool_stage_t *stage)
+{
+    uct_cuda_pool_span_t *span = stage->spans;
+    uint64_t host              = (uintptr_t)stage->bytes;
+    const uct_cuda_pool_load_t *load;
+    const uct_cuda_pool_move_t *move;
+    uint64_t device;
+
+    ucs_carray_for_each(load, loader->loads, loader->load_count)
+    {
+        ucs_carray_for_each(move, load->request->moves,
+                            load->request->header.count)
+        {
+            device = loader->is_owner ? move->owner_address :
+                                        move->initiator_address;
+            *span++ =
+                    is_to_host(loader, load) ?
+                            (uct_cuda_pool_span_t){host, device, move->length} :
+                            (uct_cuda_pool_span_t){device, host, move->length};
+            host += move->length;
         }
-
-        loader->docks = dock->next;
-        free(dock);
     }
 }
 
-static dock_t *get_dock(uct_cuda_pool_loader_t *loader,
-                        const uct_cuda_pool_context_t *context)
+static void copy_payloads(const uct_cuda_pool_loader_t *loader, uint8_t *staged)
 {
-    dock_t *dock = loader->docks;
+    const uct_cuda_pool_load_t *load;
+    size_t size;
 
-    while ((dock != NULL) && (dock->context != context)) {
-        dock = dock->next;
+    ucs_carray_for_each(load, loader->loads, loader->load_count)
+    {
+        size = uct_cuda_pool_payload_size(load->request);
+        if (is_to_host(loader, load)) {
+            memcpy((void *)load->request->payload, staged, size);
+        } else {
+            memcpy(staged, load->request->payload, size);
+        }
+
+        staged += size;
     }
+}
+
+/*
+ * Not to the host: on a shared GPU, the driver does that without a context
+ * switch. Its small copies from the host need one, as the kernel does.
+ */
+static bool launch_kernel(const uct_cuda_pool_loader_t *loader,
+                          const uct_cuda_pool_dock_t *dock)
+{
+    uct_cuda_pool_kernel_args_t args = {.list = dock->stage->spans};
+
+    return (loader->move_count >= KERNEL_MIN_MOVES) && dock->is_pinned &&
+           (dock->context->kernel != NULL) && !loader->loads->is_for_driver &&
+           !is_to_host(loader, loader->loads) &&
+           (uct_cuda_pool_context_launch(dock->context, &args,
+                                         loader->move_count,
+                                         dock->stream) == CUDA_SUCCESS);
+}
+
+static CUresult launch_copy(const uct_cuda_pool_span_t *span, bool is_to_host,
+                            CUstream stream)
+{
+    return is_to_host ?
+                   UCT_CUDA_POOL_CALL(ERROR, cuMemcpyDtoHAsync,
+                                      (void *)span->destination, span->source,
+                                      span->length, stream) :
+                   UCT_CUDA_POOL_CALL(ERROR, cuMemcpyHtoDAsync,
+                                      span->destination, (void *)span->source,
+                                      span->length, stream);
+}
+
+/* A copy that is refused fails only its own load. */
+static void launch_copies(const uct_cuda_pool_loader_t *loader,
+                          const uct_cuda_pool_dock_t *dock)
+{
+    const uct_cuda_pool_span_t *spans = dock->stage->spans;
+    const uct_cuda_pool_load_t *load;
+
+    ucs_carray_for_each(load, loader->loads, loader->load_count)
+    {
+        for (uint32_t i = 0; i < load->request->header.count; ++i) {
+            if (launch_copy(&spans[i], is_to_host(loader, load),
+                            dock->stream) != CUDA_SUCCESS) {
+                uct_completion_update_status(load->comp, UCS_ERR_IO_ERROR);
+                break;
+            }
+        }
+
+        spans += load->request->header.count;
+    }
+}
+
+static ucs_status_t run_in_context(uct_cuda_pool_loader_t *loader)
+{
+    const uct_cuda_pool_dock_t *dock =
+            uct_cuda_pool_dock_get(&loader->docks, loader->loads->context);
+    bool to_host = is_to_host(loader, loader->loads);
 
     if (dock == NULL) {
-        dock = uct_cuda_pool_calloc(sizeof(*dock), "copies through the host");
-        if (dock == NULL) {
-            return NULL;
-        }
-
-        *dock         = (dock_t){.next    = loader->docks,
-                                 .context = context,
-                                 .stream  = CU_STREAM_LEGACY};
-        loader->docks = dock;
+        return UCS_ERR_NO_MEMORY;
     }
 
-    if (dock->stream == CU_STREAM_LEGACY) {
-        dock->stream = uct_cuda_pool_host_stream_get();
+    list_spans(loader, dock->stage);
+    if (!to_host) {
+        copy_payloads(loader, dock->stage->bytes);
     }
 
-    return dock;
-}
-
-static bool has_pinned(dock_t *dock)
-{
-    if (!dock->has_tried_to_pin &&
-        (UCT_CUDA_POOL_CALL(DIAG, cuMemHostAlloc, &dock->pinned,
-                            UCT_CUDA_POOL_MAX_PAYLOAD, 0) != CUDA_SUCCESS)) {
-        dock->pinned = NULL;
+    if (!launch_kernel(loader, dock)) {
+        launch_copies(loader, dock);
     }
 
-    dock->has_tried_to_pin = true;
-    return dock->pinned != NULL;
-}
-
-static CUresult await(CUstream stream)
-{
-    double poll_end = uct_cuda_pool_now() + POLL_TIME;
-    CUresult result;
-
-    do {
-        result = cuda_driver.cuStreamQuery(stream);
-    } while ((result == CUDA_ERROR_NOT_READY) &&
-             (uct_cuda_pool_now() < poll_end));
-
-    return (result == CUDA_SUCCESS) ?
-                   result :
-                   UCT_CUDA_POOL_CALL(ERROR, cuStreamSynchronize, stream);
-}
-
-static bool copy_moves(dock_t *dock, const uct_cuda_pool_message_t *request,
-                       bool is_owner)
-{
-    bool is_to_host =
-            is_owner == !!(request->header.flags & UCT_CUDA_POOL_COPY_GET);
-    /* A copy to pageable memory is slower, and waits for its own end. */
-    bool is_staged  = is_to_host && has_pinned(dock);
-    uint8_t *host   = is_staged ? dock->pinned : (uint8_t *)request->payload;
-    CUresult result = CUDA_SUCCESS;
-    const uct_cuda_pool_move_t *move;
-    CUdeviceptr device;
-
-    for (uint32_t i = 0;
-         (result == CUDA_SUCCESS) && (i < request->header.count); ++i) {
-        move   = &request->moves[i];
-        device = is_owner ? move->owner_address : move->initiator_address;
-        result =
-                is_to_host ?
-                        UCT_CUDA_POOL_CALL(ERROR, cuMemcpyDtoHAsync, host,
-                                           device, move->length, dock->stream) :
-                        UCT_CUDA_POOL_CALL(ERROR, cuMemcpyHtoDAsync, device,
-                                           host, move->length, dock->stream);
-        host += move->length;
-    }
-
-    /* Those before a failed one have to end too. */
-    if ((await(dock->stream) != CUDA_SUCCESS) || (result != CUDA_SUCCESS)) {
-        return false;
-    }
-
-    if (is_staged) {
-        memcpy((void *)request->payload, dock->pinned,
-               uct_cuda_pool_payload_size(request));
-    }
-
-    return true;
-}
-
-ucs_status_t uct_cuda_pool_loader_copy(uct_cuda_pool_loader_t *loader,
-                                       const uct_cuda_pool_context_t *context,
-                                       const uct_cuda_pool_message_t *request)
-{
-    ucs_status_t status = UCS_ERR_NO_MEMORY;
-    cuda_util_scope_t scope;
-    dock_t *dock;
-
-    if (uct_cuda_pool_log_result(
-                UCS_LOG_LEVEL_ERROR, "entering a transfer's context",
-                uct_cuda_pool_context_enter(context, &scope)) != CUDA_SUCCESS) {
+    if (uct_cuda_pool_dock_wait(dock) != CUDA_SUCCESS) {
         return UCS_ERR_IO_ERROR;
     }
 
-    dock = get_dock(loader, context);
-    if (dock != NULL) {
-        status = copy_moves(dock, request, loader->is_owner) ? UCS_OK :
-                                                               UCS_ERR_IO_ERROR;
+    if (to_host) {
+        copy_payloads(loader, dock->stage->bytes);
     }
 
-    cuda_util_scope_leave(&scope);
-    return status;
+    return UCS_OK;
+}
+
+void uct_cuda_pool_loader_run(uct_cuda_pool_loader_t *loader)
+{
+    ucs_status_t status = UCS_ERR_IO_ERROR;
+    const uct_cuda_pool_load_t *load;
+    cuda_util_scope_t scope;
+
+    if (loader->load_count == 0) {
+        return;
+    }
+
+    if (uct_cuda_pool_log_result(
+                UCS_LOG_LEVEL_ERROR, "entering a transfer's context",
+                uct_cuda_pool_context_enter(loader->loads->context, &scope)) ==
+        CUDA_SUCCESS) {
+        status = run_in_context(loader);
+        cuda_util_scope_leave(&scope);
+    }
+
+    ucs_carray_for_each(load, loader->loads, loader->load_count)
+    {
+        uct_cuda_pool_complete(load->comp, status);
+    }
+
+    loader->load_count = 0;
+    loader->move_count = 0;
+    loader->bytes      = 0;
+}
+
+static bool are_alike(const uct_cuda_pool_loader_t *loader,
+                      const uct_cuda_pool_load_t *one,
+                      const uct_cuda_pool_load_t *other)
+{
+    return (one->context == other->context) &&
+           (one->is_for_driver == other->is_for_driver) &&
+           (is_to_host(loader, one) == is_to_host(loader, other));
+}
+
+void uct_cuda_pool_loader_add(uct_cuda_pool_loader_t *loader,
+                              const uct_cuda_pool_load_t *load)
+{
+    size_t size    = uct_cuda_pool_payload_size(load->request);
+    unsigned moves = load->request->header.count;
+
+    if ((loader->load_count > 0) &&
+        (!are_alike(loader, loader->loads, load) ||
+         (loader->load_count == ucs_static_array_size(loader->loads)) ||
+         (loader->move_count + moves > UCT_CUDA_POOL_MAX_MOVES) ||
+         (loader->bytes + size > UCT_CUDA_POOL_MAX_PAYLOAD))) {
+        uct_cuda_pool_loader_run(loader);
+    }
+
+    loader->loads[loader->load_count++] = *load;
+    loader->move_count += moves;
+    loader->bytes += size;
 }
 
 size_t uct_cuda_pool_payload_size(const uct_cuda_pool_message_t *request)

@@ -74,7 +74,6 @@ static uct_cuda_pool_request_t *add_request(uct_cuda_pool_channel_t *channel,
     uct_cuda_pool_claim_open(&request->claim,
                              op->rkey ? &op->rkey->guard : NULL, account);
     ucs_list_add_tail(&channel->requests, &request->link);
-    ++channel->request_count;
     return request;
 }
 
@@ -131,6 +130,7 @@ uct_cuda_pool_request_add_op(uct_cuda_pool_channel_t *channel,
     request->claim.bytes += op->length;
     channel->request_bytes += op->length;
     request->claim.ops += 1;
+    channel->request_ops += 1;
     request->claim.is_silent |= (op->comp == NULL);
     return request;
 }
@@ -161,7 +161,7 @@ void uct_cuda_pool_request_retire(uct_cuda_pool_channel_t *channel,
 {
     const uct_cuda_pool_item_t *item;
 
-    --channel->request_count;
+    channel->request_ops -= request->claim.ops;
     channel->request_bytes -= request->claim.bytes;
     uct_cuda_pool_claim_settle(&request->claim, request->path);
     ucs_carray_for_each(item, request->items, request->count)

@@ -97,6 +97,7 @@ static void await_copies(connection_t *connection)
 {
     double spin_end = uct_cuda_pool_now() + COPY_SPIN;
 
+    uct_cuda_pool_loader_run(&connection->crew.loader);
     while (connection->crew.copier.busy_batches > 0) {
         if ((uct_cuda_pool_copier_progress(&connection->crew.copier) == 0) &&
             (uct_cuda_pool_now() > spin_end)) {

@@ -17,12 +17,11 @@
 #include <string.h>
 
 /*
- * Where the owner's copy starts to beat UCX: its emulation of put and get, its
- * active messages, and its pipeline, which spares a shared GPU any switch.
+ * Where the owner's copy starts to beat UCX: its emulation of put and get, and
+ * its pipeline, which spares a shared GPU any switch.
  */
-#define MIN_RELAYED              UCS_MBYTE
-#define MIN_RELAYED_IN_PEER_MODE (64 * UCS_KBYTE)
-#define MIN_RELAYED_ON_ONE_GPU   (8 * UCS_MBYTE)
+#define MIN_RELAYED            UCS_MBYTE
+#define MIN_RELAYED_ON_ONE_GPU (8 * UCS_MBYTE)
 
 static bool refuse(uct_cuda_pool_cause_t cause, const char *detail)
 {
@@ -220,8 +219,9 @@ static size_t relay_min_size(const uct_cuda_pool_key_t *key,
         return uct_cuda_pool_config.relay_min_size;
     }
 
+    /* UCX has no pipeline through the host there. */
     if (key->flags & UCT_CUDA_POOL_KEY_PEER_MODE) {
-        return MIN_RELAYED_IN_PEER_MODE;
+        return 0;
     }
 
     device = ((key->ticket.length < MIN_RELAYED) ||

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Operations posted into a burst, which skip the usual path if they are alike.
+ */
+
+#include "harness/connection.h"
+
+namespace {
+
+constexpr size_t BLOCK = KiB;
+constexpr size_t LEAD  = 3 * BLOCK;
+
+/* Its key covers all but the last block of a buffer of three chunks. */
+struct Burst : Pair {
+    explicit Burst(const Env &env = {ALWAYS_KERNEL})
+        : Pair(Level::UCT, env), local(initiator.create(Kind::PLAIN, MiB)),
+          remote(owner.create(Kind::VMM, 3 * CHUNK)),
+          key(unpack(owner.pack(remote.slice(0, remote.size - BLOCK))))
+    {
+        owner.fill(remote, 1);
+    }
+
+    /* One get starts at once, one opens a batch, and one joins it. Then `last`.
+     */
+    template <typename Last> ucs_status_t run(const Last &last)
+    {
+        ucs_status_t status = initiator.call(
+                [last, ep = endpoint, to = local, from = remote, with = key] {
+                    for (size_t at = 0; at < LEAD; at += BLOCK) {
+                        node().post(Op::GET, ep, to.slice(at, BLOCK),
+                                    from.address + at, with);
+                    }
+                    last(ep);
+                    return node().flush(ep);
+                });
+
+        release(key);
+        EXPECT_TRUE(initiator.holds(local.slice(0, LEAD), 1));
+        return status;
+    }
+
+    ucs_status_t end_with_get(const Memory &to, size_t offset)
+    {
+        return run(
+                [to, from = remote.address + offset, with = key](Endpoint ep) {
+                    node().post(Op::GET, ep, to, from, with);
+                });
+    }
+
+    void expect_get(const Memory &to, size_t offset)
+    {
+        EXPECT_EQ(end_with_get(to, offset), UCS_OK);
+        EXPECT_TRUE(initiator.read(to) ==
+                    pattern(1, remote.size).substr(offset, to.size));
+    }
+
+    Memory local;
+    Memory remote;
+    RemoteKey key;
+};
+
+} // namespace
+
+TEST(TransferBurst, RefusesAGetPastItsKey)
+{
+    Burst burst;
+    Meter meter{&burst.initiator};
+
+    /* The chunk is mapped, so only the key stands in the way. */
+    burst.initiator.expect_errors();
+    burst.post(Op::GET, burst.local.slice(LEAD, 1),
+               burst.remote.slice(2 * CHUNK, 1), burst.key);
+    EXPECT_EQ(burst.end_with_get(burst.local.slice(LEAD, BLOCK + 1),
+                                 burst.remote.size - (2 * BLOCK)),
+              UCS_ERR_INVALID_PARAM);
+    meter.expect_carried(Kind::VMM, "kernel", LEAD + 1);
+}
+
+TEST(TransferBurst, CompletesAnEmptyGetWithoutACopy)
+{
+    Burst burst;
+    Meter meter{&burst.initiator};
+
+    EXPECT_EQ(burst.end_with_get(burst.local.slice(LEAD, 0), LEAD), UCS_OK);
+    EXPECT_EQ(meter["ops.vmm.kernel"], LEAD / BLOCK);
+}
+
+TEST(TransferBurst, MapsAChunkThatItHadNotTouched)
+{
+    Burst burst;
+    Meter meter{&burst.initiator};
+
+    burst.expect_get(burst.local.slice(LEAD, BLOCK), (2 * CHUNK) - 1);
+    meter.expect_carried(Kind::VMM, "kernel", LEAD + BLOCK);
+}
+
+TEST(TransferBurst, LeavesManagedMemoryToTheDriver)
+{
+    Burst burst;
+    Meter meter{&burst.initiator};
+
+    burst.expect_get(burst.initiator.create(Kind::MANAGED, 100), LEAD);
+    EXPECT_EQ(meter["bytes.vmm.copy"], 100U);
+}
+
+TEST(TransferBurst, LeavesALargeGetToTheDriver)
+{
+    Burst burst({ALWAYS_KERNEL, "UCX_CUDA_POOL_KERNEL_MAX_SIZE=64K"});
+    Meter meter{&burst.initiator};
+
+    burst.expect_get(burst.local.slice(LEAD, (64 * KiB) + 1), LEAD);
+    EXPECT_EQ(meter["bytes.vmm.copy"], (64 * KiB) + 1);
+}
+
+TEST(TransferBurst, TakesABufferOfAnotherGpu)
+{
+    Burst burst(need_gpus(2));
+    Memory other = burst.initiator.create(Kind::POOL, BLOCK, 1);
+
+    /* With the chunk mapped for both GPUs, only the queue is the wrong one. */
+    burst.post(Op::GET, other, burst.remote, burst.key);
+    CHECK_OK(burst.flush());
+
+    Meter meter{&burst.initiator};
+    burst.expect_get(other, LEAD);
+    meter.expect_carried(Kind::VMM, DIRECT, LEAD + BLOCK);
+}
+
+TEST(TransferBurst, WaitsBehindAFenceForWhatTheOwnerCopies)
+{
+    Burst burst;
+    Memory source    = burst.initiator.create(Kind::PLAIN, BLOCK);
+    Memory relayed   = burst.owner.create(Kind::DEFAULT_POOL, MiB);
+    RemoteKey second = burst.unpack(burst.owner.pack(relayed));
+    Memory target    = burst.remote.slice(LEAD, BLOCK);
+    Meter meter{&burst.initiator};
+
+    burst.owner.fill(relayed, 2);
+    EXPECT_EQ(burst.run([=, first = burst.key](Endpoint ep) {
+        node().post(Op::GET, ep, source, relayed.address, second);
+        node().fence(ep);
+        node().post(Op::PUT, ep, source, target.address, first);
+    }),
+              UCS_OK);
+    EXPECT_TRUE(burst.owner.holds(target, 2));
+    EXPECT_EQ(meter["bytes.pool.relay"], BLOCK);
+    EXPECT_EQ(meter["bytes.vmm.kernel"], LEAD + BLOCK);
+    burst.release(second);
+}

@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Small requests to an owner, whose copies to and from the host go together. */
+
+#include "harness/connection.h"
+
+namespace {
+
+constexpr size_t COUNT = 40;
+
+/* Like a stream of messages: each operation has a key, and so a request. */
+struct SmallRequests : Pair {
+    explicit SmallRequests(size_t each, const Env &env = {})
+        : Pair(Level::UCT, env), size(each),
+          local(initiator.create(Kind::DEFAULT_POOL, COUNT * size)),
+          remote(owner.create(Kind::DEFAULT_POOL, MiB + local.size))
+    {
+        initiator.fill(local, 1);
+        owner.fill(remote, 2);
+    }
+
+    /* Block i is moved by `op_of(i)`; the last few are those of `end`. */
+    ucs_status_t move(Op (*op_of)(size_t), const Memory &end = {})
+    {
+        return initiator.call([op_of, end, ep = endpoint, here = local,
+                               there = remote, length = size,
+                               packed = owner.pack(remote)] {
+            size_t first_of_end = COUNT - (end.size / length);
+            std::vector<RemoteKey> keys;
+
+            for (size_t i = 0; i < COUNT; ++i) {
+                keys.push_back(node().unpack(ep, packed));
+                node().post(
+                        op_of(i), ep,
+                        (i < first_of_end) ?
+                                here.slice(i * length, length) :
+                                end.slice((i - first_of_end) * length, length),
+                        there.address + (i * length), keys.back());
+            }
+
+            ucs_status_t status = node().flush(ep);
+            for (const RemoteKey &key : keys) {
+                node().release(key);
+            }
+            return status;
+        });
+    }
+
+    size_t size;
+    Memory local;
+    Memory remote;
+};
+
+Op get(size_t)
+{
+    return Op::GET;
+}
+
+Op mixed(size_t index)
+{
+    return (index % 14 < 9) ? Op::GET : Op::PUT;
+}
+
+} // namespace
+
+TEST(TransferPayload, MovesPutsAndGetsThatComeTogether)
+{
+    /* The larger ones fill the stage several times. */
+    for_each({size_t{1}, size_t{6001}}, [](size_t size) {
+        SmallRequests small(size);
+        std::string expected = pattern(1, small.local.size);
+        std::string theirs   = pattern(2, small.local.size);
+        Meter meter{&small.initiator};
+
+        for (size_t i = 0; i < COUNT; ++i) {
+            if (mixed(i) == Op::GET) {
+                expected.replace(i * size, size, theirs, i * size, size);
+            }
+        }
+        CHECK_OK(small.move(mixed));
+        EXPECT_TRUE(small.initiator.read(small.local) == expected);
+        EXPECT_TRUE(small.owner.read(small.remote.slice(0, small.local.size)) ==
+                    expected);
+        meter.expect_carried(Kind::DEFAULT_POOL, "relay_host",
+                             small.local.size);
+    });
+}
+
+TEST(TransferPayload, LandsManyRepliesWithOneLaunch)
+{
+    need_simulator("count calls");
+    SmallRequests small(100);
+
+    CHECK_OK(small.move(get));
+    EXPECT_TRUE(small.initiator.holds(small.local, 2));
+    EXPECT_LE(small.initiator.calls("cuLaunchKernel") +
+                      small.initiator.calls("cuMemcpyHtoDAsync"),
+              COUNT / 4);
+    /* A kernel there would cost a shared GPU a context switch. */
+    EXPECT_EQ(small.owner.calls("cuLaunchKernel"), 0U);
+    EXPECT_EQ(small.owner.calls("cuMemcpyDtoHAsync"), COUNT);
+}
+
+TEST(TransferPayload, LandsWithTheDriverWhereTheKernelCannot)
+{
+    need_simulator("count and fail calls");
+    auto expect_by_driver = [](SmallRequests &small) {
+        CHECK_OK(small.move(get));
+        EXPECT_TRUE(small.initiator.holds(small.local, 2));
+        EXPECT_EQ(small.initiator.calls("cuMemcpyHtoDAsync"), COUNT);
+    };
+    SmallRequests turned_off(100, {"UCX_CUDA_POOL_KERNEL=n"});
+
+    expect_by_driver(turned_off);
+    for_each({"cuMemHostAlloc", "cuLaunchKernel"}, [&](const char *function) {
+        SmallRequests small(100);
+
+        small.initiator.fail_call(function, CUDA_SIM_FOREVER,
+                                  CUDA_ERROR_OUT_OF_MEMORY);
+        expect_by_driver(small);
+    });
+}
+
+TEST(TransferPayload, LeavesManagedMemoryToTheDriver)
+{
+    need_simulator("count calls");
+    SmallRequests small(100);
+    Memory managed = small.initiator.create(Kind::MANAGED, 12 * small.size);
+
+    CHECK_OK(small.move(get, managed));
+    EXPECT_TRUE(small.initiator.read(managed) ==
+                pattern(2, small.local.size)
+                        .substr(small.local.size - managed.size));
+    EXPECT_GE(small.initiator.calls("cuMemcpyHtoDAsync"), 12U);
+}
+
+TEST(TransferPayload, LandsOnTwoGpus)
+{
+    SmallRequests small(100, need_gpus(2));
+    Memory other =
+            small.initiator.create(Kind::DEFAULT_POOL, 12 * small.size, 1);
+    Meter meter{&small.initiator};
+
+    CHECK_OK(small.move(get, other));
+    EXPECT_TRUE(small.initiator.read(
+                        small.local.slice(0, small.local.size - other.size)) +
+                        small.initiator.read(other) ==
+                pattern(2, small.local.size));
+    meter.expect_carried(Kind::DEFAULT_POOL, "relay_host", small.local.size);
+}
+
+TEST(TransferPayload, FailsOnlyTheRequestWhoseCopyIsRefused)
+{
+    need_simulator("fail a call");
+    SmallRequests small(100,
+                        {"UCX_CUDA_POOL_KERNEL=n",
+                         CUDA_SIM_ENV_FAIL "=cuMemcpyHtoDAsync:5:" +
+                                 std::to_string(CUDA_ERROR_INVALID_VALUE)});
+    std::string expected = pattern(2, small.local.size);
+    Meter meter{&small.initiator};
+
+    small.initiator.expect_errors();
+    expected.replace(400, 100, pattern(1, small.local.size), 400, 100);
+    EXPECT_EQ(small.move(get), UCS_ERR_IO_ERROR);
+    EXPECT_TRUE(small.initiator.read(small.local) == expected);
+    meter.expect_carried(Kind::DEFAULT_POOL, "relay_host",
+                         small.local.size - 100);
+}
