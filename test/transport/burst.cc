@@ -132,11 +132,15 @@ TEST(TransferBurst, WaitsBehindAFenceForWhatTheOwnerCopies)
     Memory source    = burst.initiator.create(Kind::PLAIN, BLOCK);
     Memory relayed   = burst.owner.create(Kind::DEFAULT_POOL, MiB);
     RemoteKey second = burst.unpack(burst.owner.pack(relayed));
+    Memory aside     = burst.local.slice(LEAD, BLOCK);
     Memory target    = burst.remote.slice(LEAD, BLOCK);
     Meter meter{&burst.initiator};
 
     burst.owner.fill(relayed, 2);
     EXPECT_EQ(burst.run([=, first = burst.key](Endpoint ep) {
+        /* This opens a batch, which the put must not join. */
+        node().fence(ep);
+        node().post(Op::GET, ep, aside, target.address, first);
         node().post(Op::GET, ep, source, relayed.address, second);
         node().fence(ep);
         node().post(Op::PUT, ep, source, target.address, first);
@@ -144,6 +148,6 @@ TEST(TransferBurst, WaitsBehindAFenceForWhatTheOwnerCopies)
               UCS_OK);
     EXPECT_TRUE(burst.owner.holds(target, 2));
     EXPECT_EQ(meter["bytes.pool.relay"], BLOCK);
-    EXPECT_EQ(meter["bytes.vmm.kernel"], LEAD + BLOCK);
+    EXPECT_EQ(meter["bytes.vmm.kernel"], LEAD + (2 * BLOCK));
     burst.release(second);
 }

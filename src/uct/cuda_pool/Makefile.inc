@@ -74,6 +74,7 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/host_stream.h \
     src/uct/cuda_pool/copy/kernel_args.h \
     src/uct/cuda_pool/copy/kernel_copy.h \
+    src/uct/cuda_pool/copy/prefetch.h \
     src/uct/cuda_pool/copy/queue.c \
     src/uct/cuda_pool/copy/queue.h \
     src/uct/cuda_pool/copy/staging.c \

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "batch.h"
+#include "prefetch.h"
 
 void uct_cuda_pool_batch_drop_stale(uct_cuda_pool_batch_t *batch)
 {
@@ -21,8 +22,8 @@ void uct_cuda_pool_batch_drop_stale(uct_cuda_pool_batch_t *batch)
     }
 
     for (unsigned i = 0; i < batch->span_count; ++i) {
-        if (batch->claims[batch->span_claims[i]].status == UCS_OK) {
-            batch->spans[kept++] = batch->spans[i];
+        if (batch->claims[batch->manifest->claims[i]].status == UCS_OK) {
+            batch->manifest->spans[kept++] = batch->manifest->spans[i];
         }
     }
 
@@ -54,8 +55,8 @@ unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
     for (unsigned i = 0; i < batch->comp_count; ++i) {
         if (i + UCT_CUDA_POOL_PREFETCH_DISTANCE < batch->comp_count) {
             uct_cuda_pool_prefetch_request(
-                    (intptr_t)batch->comps[i + UCT_CUDA_POOL_PREFETCH_DISTANCE],
-                    0);
+                    (uintptr_t)
+                            batch->comps[i + UCT_CUDA_POOL_PREFETCH_DISTANCE]);
         }
 
         uct_cuda_pool_complete(batch->comps[i],

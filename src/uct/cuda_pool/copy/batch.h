@@ -13,13 +13,17 @@
 #define UCT_CUDA_POOL_BATCH_CLAIMS 256U
 #define UCT_CUDA_POOL_BATCH_BYTES  (32 * UCS_MBYTE)
 
-#define UCT_CUDA_POOL_PREFETCH_DISTANCE 12
-
 typedef enum {
     UCT_CUDA_POOL_ROUTE_DIRECT,
     UCT_CUDA_POOL_ROUTE_DRIVER, /* though the kernel could copy it */
     UCT_CUDA_POOL_ROUTE_HOST
 } uct_cuda_pool_route_t;
+
+/* What a batch is to copy. */
+typedef struct {
+    uct_cuda_pool_span_t spans[UCT_CUDA_POOL_BATCH_PIECES];
+    uint8_t claims[UCT_CUDA_POOL_BATCH_PIECES];
+} uct_cuda_pool_manifest_t;
 
 typedef struct {
     ucs_list_link_t link;
@@ -30,12 +34,15 @@ typedef struct {
     unsigned span_count;
     unsigned comp_count;
     unsigned claim_count;
+    /* Until the launch; the next batch then finds it in the cache. */
+    uct_cuda_pool_manifest_t *manifest;
 
     /* Set by the launch. */
     uct_cuda_pool_path_t path;
     uct_cuda_pool_route_t route;
     bool is_alone; /* nothing ran before it on the stream */
     bool has_list;
+    bool could_go_round;
     enum {
         UCT_CUDA_POOL_SIGNAL_NONE, /* nothing of it is on the stream */
         UCT_CUDA_POOL_SIGNAL_FLAG,
@@ -47,51 +54,13 @@ typedef struct {
     CUevent event; /* kept when the batch is reused */
 
     uct_cuda_pool_claim_t claims[UCT_CUDA_POOL_BATCH_CLAIMS];
-    uct_cuda_pool_span_t spans[UCT_CUDA_POOL_BATCH_PIECES];
     uct_completion_t *comps[UCT_CUDA_POOL_BATCH_PIECES];
-    uint8_t span_claims[UCT_CUDA_POOL_BATCH_PIECES];
     uint8_t comp_claims[UCT_CUDA_POOL_BATCH_PIECES];
 } uct_cuda_pool_batch_t;
 
 static inline unsigned uct_cuda_pool_piece_count(uint64_t length)
 {
     return (length + UCT_CUDA_POOL_PIECE_SIZE - 1) / UCT_CUDA_POOL_PIECE_SIZE;
-}
-
-/*
- * UCP's request surrounds its completion, and a long burst leaves it cold.
- * Always inlined: GCC drops the calls of a function that only prefetches.
- */
-static UCS_F_ALWAYS_INLINE void
-uct_cuda_pool_prefetch_request(intptr_t comp, intptr_t lines_after)
-{
-    const intptr_t line_size = 64;
-
-#pragma GCC unroll 5
-    for (intptr_t line = -3; line <= lines_after; ++line) {
-        __builtin_prefetch((void *)(comp + (line * line_size)), 1);
-    }
-}
-
-/*
- * What the operations to come will write. UCP's pool hands out neighbouring
- * requests, upwards or downwards.
- */
-static UCS_F_ALWAYS_INLINE void
-uct_cuda_pool_batch_prefetch(const uct_cuda_pool_batch_t *batch,
-                             const uct_completion_t *comp)
-{
-    const intptr_t ahead = UCT_CUDA_POOL_PREFETCH_DISTANCE;
-    intptr_t stride =
-            (intptr_t)comp - (intptr_t)batch->comps[batch->comp_count - 1];
-
-    uct_cuda_pool_prefetch_request((intptr_t)comp + (stride * ahead), 1);
-    __builtin_prefetch(&batch->spans[(batch->span_count + ahead) %
-                                     UCT_CUDA_POOL_BATCH_PIECES],
-                       1);
-    __builtin_prefetch(&batch->comps[(batch->comp_count + (2 * ahead)) %
-                                     UCT_CUDA_POOL_BATCH_PIECES],
-                       1);
 }
 
 static UCS_F_ALWAYS_INLINE void
@@ -103,10 +72,6 @@ uct_cuda_pool_batch_add_comp(uct_cuda_pool_batch_t *batch, uint8_t claim,
         return;
     }
 
-    if (batch->is_in_long_burst && (batch->comp_count > 0)) {
-        uct_cuda_pool_batch_prefetch(batch, comp);
-    }
-
     batch->comp_claims[batch->comp_count] = claim;
     batch->comps[batch->comp_count++]     = comp;
 }
@@ -116,16 +81,17 @@ static UCS_F_ALWAYS_INLINE void
 uct_cuda_pool_batch_add_span(uct_cuda_pool_batch_t *batch, uint8_t claim,
                              uct_cuda_pool_span_t span)
 {
-    unsigned count             = batch->span_count;
-    uct_cuda_pool_span_t *last = &batch->spans[(count > 0) ? (count - 1) : 0];
+    unsigned count = batch->span_count;
+    uct_cuda_pool_span_t *last =
+            &batch->manifest->spans[(count > 0) ? (count - 1) : 0];
 
     if ((count > 0) && (last->source + last->length == span.source) &&
         (last->destination + last->length == span.destination) &&
-        (batch->span_claims[count - 1] == claim)) {
+        (batch->manifest->claims[count - 1] == claim)) {
         last->length += span.length;
     } else {
-        batch->span_claims[count] = claim;
-        batch->spans[count]       = span;
+        batch->manifest->claims[count] = claim;
+        batch->manifest->spans[count]  = span;
         ++batch->span_count;
     }
 

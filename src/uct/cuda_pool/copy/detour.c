@@ -67,7 +67,7 @@ static double host_time(const uct_cuda_pool_detour_t *detour,
         return UCT_CUDA_POOL_NEVER;
     }
 
-    ucs_carray_for_each(span, batch->spans, batch->span_count)
+    ucs_carray_for_each(span, batch->manifest->spans, batch->span_count)
     {
         if ((span->length < HOST_MIN_SIZE) ||
             (span->length > detour->host_max_size)) {
@@ -102,10 +102,13 @@ static bool has_staging(uct_cuda_pool_detour_t *detour)
 
 uct_cuda_pool_route_t
 uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
-                            const uct_cuda_pool_batch_t *batch)
+                            uct_cuda_pool_batch_t *batch)
 {
-    detour->burst_time = (batch->is_alone ? HOST_LATENCY : detour->burst_time) +
-                         host_time(detour, batch);
+    double time = host_time(detour, batch);
+
+    batch->could_go_round = (time != UCT_CUDA_POOL_NEVER);
+    detour->burst_time =
+            (batch->is_alone ? HOST_LATENCY : detour->burst_time) + time;
     if (batch->is_alone) {
         detour->is_going_round = (detour->host_trips > 0);
         detour->burst_spans    = 0;
@@ -169,8 +172,7 @@ void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,
 
     if (batch->route == UCT_CUDA_POOL_ROUTE_HOST) {
         judge_trip(detour, batch);
-    } else if (!batch->is_alone ||
-               (host_time(detour, batch) == UCT_CUDA_POOL_NEVER)) {
+    } else if (!batch->is_alone || !batch->could_go_round) {
         /* It tells nothing about those that could go round. */
     } else if (batch->waited <= detour->burst_time) {
         end_host_trips(detour, PATIENCE_WHEN_DIRECT);

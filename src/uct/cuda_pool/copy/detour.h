@@ -35,7 +35,7 @@ void uct_cuda_pool_detour_cleanup(const uct_cuda_pool_detour_t *detour);
 
 uct_cuda_pool_route_t
 uct_cuda_pool_detour_choose(uct_cuda_pool_detour_t *detour,
-                            const uct_cuda_pool_batch_t *batch);
+                            uct_cuda_pool_batch_t *batch);
 
 /* Learns from a batch that has ended. */
 void uct_cuda_pool_detour_learn(uct_cuda_pool_detour_t *detour,

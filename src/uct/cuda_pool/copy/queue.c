@@ -74,6 +74,7 @@ void uct_cuda_pool_queue_destroy(uct_cuda_pool_queue_t *queue)
     for (size_t i = 0; i < ucs_static_array_size(stages); ++i) {
         while ((batch = first(stages[i])) != NULL) {
             move(batch, &queue->spare);
+            free(batch->manifest);
             for (unsigned j = 0; j < batch->claim_count; ++j) {
                 uct_cuda_pool_claim_close(&batch->claims[j]);
             }
@@ -81,6 +82,7 @@ void uct_cuda_pool_queue_destroy(uct_cuda_pool_queue_t *queue)
     }
 
     uct_cuda_pool_stream_cleanup(&queue->stream, &queue->spare);
+    free(queue->spare_manifest);
     free(queue);
 }
 
@@ -101,6 +103,9 @@ static bool start(uct_cuda_pool_queue_t *queue, uct_cuda_pool_batch_t *batch)
     }
 
     queue->gather.launched_at = batch->launched_at;
+    free(queue->spare_manifest);
+    queue->spare_manifest = batch->manifest;
+    batch->manifest       = NULL;
     return true;
 }
 
@@ -131,8 +136,16 @@ void uct_cuda_pool_queue_launch(uct_cuda_pool_queue_t *queue)
 
 void uct_cuda_pool_queue_close_batch(uct_cuda_pool_queue_t *queue)
 {
-    if (queue->open != NULL) {
-        ucs_list_add_tail(&queue->waiting, &queue->open->link);
+    uct_cuda_pool_batch_t *batch = queue->open;
+
+    if (batch != NULL) {
+        /* So that a long list can take the place of the one before. */
+        if (batch->is_in_long_burst &&
+            (batch->span_count > UCT_CUDA_POOL_BATCH_PIECES / 2)) {
+            collect_ended(queue);
+        }
+
+        ucs_list_add_tail(&queue->waiting, &batch->link);
         queue->open = NULL;
     }
 
@@ -157,16 +170,22 @@ static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
 {
     uct_cuda_pool_batch_t *batch = first(&queue->spare);
 
+    if ((queue->spare_manifest == NULL) &&
+        ((queue->spare_manifest = malloc(sizeof(*batch->manifest))) == NULL)) {
+        goto err;
+    }
+
     if (batch != NULL) {
         ucs_list_del(&batch->link);
         --queue->spare_count;
     } else if ((batch = malloc(sizeof(*batch))) != NULL) {
         batch->event = NULL;
     } else {
-        uct_cuda_pool_error("out of host memory for a batch");
-        return NULL;
+        goto err;
     }
 
+    batch->manifest         = queue->spare_manifest;
+    queue->spare_manifest   = NULL;
     batch->is_for_driver    = is_for_driver;
     batch->pieces           = 0;
     batch->bytes            = 0;
@@ -175,6 +194,10 @@ static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
     batch->claim_count      = 0;
     batch->is_in_long_burst = (++*queue->busy_batches > SHORT_BURST);
     return batch;
+
+err:
+    uct_cuda_pool_error("out of host memory for a batch");
+    return NULL;
 }
 
 static int add_claim(uct_cuda_pool_queue_t *queue, uct_cuda_pool_guard_t *guard,

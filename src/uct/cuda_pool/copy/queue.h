@@ -10,6 +10,7 @@
 #define UCT_CUDA_POOL_QUEUE_H
 
 #include "gather.h"
+#include "prefetch.h"
 #include "stream.h"
 
 typedef struct {
@@ -25,9 +26,11 @@ typedef struct {
     ucs_list_link_t ended;
     ucs_list_link_t spare;
     unsigned spare_count;
+    uct_cuda_pool_manifest_t *spare_manifest; /* may be NULL */
 
     uct_cuda_pool_gather_t gather;
     uct_cuda_pool_stream_t stream;
+    uct_cuda_pool_trail_t trail;
 } uct_cuda_pool_queue_t;
 
 uct_cuda_pool_queue_t *
@@ -118,6 +121,10 @@ uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue, int claim,
 {
     uct_cuda_pool_batch_t *batch = queue->open;
     bool is_first = (queue->stream.running_count == 0) && (batch->pieces == 0);
+
+    if (batch->is_in_long_burst) {
+        uct_cuda_pool_trail_follow(&queue->trail, comp);
+    }
 
     uct_cuda_pool_batch_add_span(batch, claim, span);
     uct_cuda_pool_batch_add_comp(batch, claim, comp);

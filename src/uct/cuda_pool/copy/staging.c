@@ -82,10 +82,12 @@ CUresult uct_cuda_pool_staging_launch(void *staging,
                         batch->span_count);
     for (unsigned i = 0; (result == CUDA_SUCCESS) && (i < batch->span_count);
          i += ucs_max(count, 1)) {
-        count  = load_size(batch->spans + i, batch->span_count - i);
+        count  = load_size(batch->manifest->spans + i, batch->span_count - i);
         result = (count > 0) ?
-                         launch_load(staging, batch->spans + i, count, stream) :
-                         launch_in_parts(staging, batch->spans + i, stream);
+                         launch_load(staging, batch->manifest->spans + i, count,
+                                     stream) :
+                         launch_in_parts(staging, batch->manifest->spans + i,
+                                         stream);
     }
 
     return result;

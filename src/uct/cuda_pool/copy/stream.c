@@ -129,11 +129,11 @@ static unsigned write_list(const uct_cuda_pool_batch_t *batch,
 
     /* Each span is one piece, as in a burst of small blocks. */
     if (batch->pieces == batch->span_count) {
-        memcpy(list, batch->spans, batch->span_count * sizeof(*list));
+        memcpy(list, batch->manifest->spans, batch->span_count * sizeof(*list));
         return batch->span_count;
     }
 
-    ucs_carray_for_each(span, batch->spans, batch->span_count)
+    ucs_carray_for_each(span, batch->manifest->spans, batch->span_count)
     {
         for (uint64_t offset = 0; offset < span->length;
              offset += UCT_CUDA_POOL_PIECE_SIZE) {
@@ -149,7 +149,7 @@ static unsigned write_list(const uct_cuda_pool_batch_t *batch,
 static CUresult launch_kernel(uct_cuda_pool_stream_t *stream,
                               uct_cuda_pool_batch_t *batch)
 {
-    uct_cuda_pool_kernel_args_t args = {.single = batch->spans[0],
+    uct_cuda_pool_kernel_args_t args = {.single = batch->manifest->spans[0],
                                         .ticket = batch->ticket};
     unsigned blocks = uct_cuda_pool_piece_count(args.single.length);
     uct_cuda_pool_span_t *list;
@@ -185,8 +185,9 @@ static CUresult launch_copies(const uct_cuda_pool_stream_t *stream,
     for (unsigned i = 0; (result == CUDA_SUCCESS) && (i < batch->span_count);
          ++i) {
         result = UCT_CUDA_POOL_CALL(
-                ERROR, cuMemcpyAsync, batch->spans[i].destination,
-                batch->spans[i].source, batch->spans[i].length, stream->handle);
+                ERROR, cuMemcpyAsync, batch->manifest->spans[i].destination,
+                batch->manifest->spans[i].source,
+                batch->manifest->spans[i].length, stream->handle);
     }
 
     return result;
@@ -337,6 +338,11 @@ bool uct_cuda_pool_stream_poll(uct_cuda_pool_stream_t *stream,
 
     --stream->running_count;
     stream->lists_returned += batch->has_list;
+    if (stream->lists_returned == stream->lists_taken) {
+        /* The first list is the likeliest to be in the cache. */
+        stream->lists_returned = stream->lists_taken = 0;
+    }
+
     return true;
 }
 
