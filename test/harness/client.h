@@ -89,13 +89,18 @@ public:
                     MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
     }
 
-    /* What follows the reply's header; nothing if refused. Silence fails. */
     std::optional<std::string> ask(const std::string &packet) const
+    {
+        post(packet);
+        return answer();
+    }
+
+    /* What follows the reply's header; nothing if refused. Silence fails. */
+    std::optional<std::string> answer() const
     {
         std::string reply(UCT_CUDA_POOL_MESSAGE_MAX, '\0');
         uct_cuda_pool_header_t header = {};
 
-        post(packet);
         ssize_t size = recv(m_socket, reply.data(), reply.size(), 0);
         CHECK((size >= 0) || (errno == ECONNRESET));
         if (size <= 0) {

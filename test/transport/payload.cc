@@ -2,6 +2,7 @@
 
 /* Small requests to an owner, whose copies to and from the host go together. */
 
+#include "harness/client.h"
 #include "harness/connection.h"
 
 namespace {
@@ -165,4 +166,62 @@ TEST(TransferPayload, FailsOnlyTheRequestWhoseCopyIsRefused)
     EXPECT_TRUE(small.initiator.read(small.local) == expected);
     meter.expect_carried(Kind::DEFAULT_POOL, "relay_host",
                          small.local.size - 100);
+}
+
+TEST(TransferPayload, MovesMoreTinyBlocksThanOneListHolds)
+{
+    Pair pair(Level::UCT, {"UCX_CUDA_POOL_BOUNCE_MAX_SIZE=0"});
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, MiB);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, MiB);
+    Layout layout = [] {
+        std::vector<Block> blocks;
+
+        for (size_t i = 0; i < size_t{3} * UCT_CUDA_POOL_MAX_MOVES; ++i) {
+            blocks.push_back({i * 5, i * 7, 3});
+        }
+        return blocks;
+    };
+
+    for (Op op : OPS) {
+        pair.expect_scattered(op, local, remote, layout, "relay_host");
+    }
+}
+
+/* The module sends fewer at a time, but another release may not. */
+TEST(TransferPayload, OwnerAnswersAWholeRoundOfRequests)
+{
+    need_simulator("keep the owner busy");
+    constexpr size_t ROUND = 64;
+    Peer owner(Level::UCT);
+    Memory memory = owner.create(Kind::DEFAULT_POOL, MiB);
+    Key key       = parse(owner.pack(memory));
+    Client client(key);
+
+    owner.fill(memory, 1);
+    CHECK(client.relay_hello().ask(inline_get(key.ticket, 1)).has_value());
+    owner.hold_copies();
+    for (size_t size = 1; size <= ROUND; ++size) {
+        CHECK(client.post(inline_get(key.ticket, size)));
+    }
+    owner.release_copies();
+    for (size_t size = 1; size <= ROUND; ++size) {
+        EXPECT_EQ(client.answer(), pattern(1, size));
+    }
+}
+
+TEST(TransferPayload, LeadsAMessageInWithACopyOutOnASharedGpu)
+{
+    need_simulator("count calls");
+    Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=1K"});
+    auto copies_out = [&](size_t size) {
+        pair.initiator.reset_calls();
+        pair.expect_message(Api::TAG,
+                            pair.owner.allocate(Kind::DEFAULT_POOL, size),
+                            pair.initiator.allocate(Kind::DEFAULT_POOL, size),
+                            "relay_host");
+        return pair.initiator.calls("cuMemcpyDtoHAsync");
+    };
+
+    EXPECT_EQ(copies_out(4 * KiB), 1U);
+    EXPECT_EQ(copies_out((4 * KiB) - 1), 0U);
 }

@@ -75,6 +75,8 @@ static const bench_row_t small_rows[] = {
          .job = {JOB(PING_PONG, TIME, 64 * TOOL_KIB, 4)}},
         {"ping-pong-16x64K", "tag ping-pong, 16 messages of 64 KiB, one way",
          .job = {JOB(PING_PONG, TIME, 64 * TOOL_KIB, 16)}},
+        {"ping-pong-2K-peer", "tag ping-pong, 2 KiB, one way, PEER error mode",
+         .job = {JOB(PING_PONG, TIME, 2 * TOOL_KIB), .peer_errors = true}},
         {"ping-pong-4K-peer", "tag ping-pong, 4 KiB, one way, PEER error mode",
          .job = {JOB(PING_PONG, TIME, 4 * TOOL_KIB), .peer_errors = true}},
         {"get-32-of-64M", "get 32 scattered 256 B blocks of a 64 MiB region",

@@ -12,6 +12,7 @@
 typedef struct {
     uint8_t bytes[UCT_CUDA_POOL_MAX_PAYLOAD];
     uct_cuda_pool_span_t spans[UCT_CUDA_POOL_MAX_MOVES];
+    uint8_t discarded[4096]; /* the least that the driver copies out of turn */
 } uct_cuda_pool_stage_t;
 
 typedef struct uct_cuda_pool_dock {

@@ -159,7 +159,9 @@ static ucs_status_t start(uct_cuda_pool_job_t *job, uct_cuda_pool_crew_t *crew)
 {
     const uct_cuda_pool_ticket_t *ticket = &job->request.header.ticket;
     uct_cuda_pool_survey_t survey;
-    bool is_mixed;
+    uct_cuda_pool_load_t load = {.request = &job->request,
+                                 .context = job->context,
+                                 .comp    = &job->comp};
 
     job->region = uct_cuda_pool_region_acquire(ticket);
     if (job->region == NULL) {
@@ -171,15 +173,13 @@ static ucs_status_t start(uct_cuda_pool_job_t *job, uct_cuda_pool_crew_t *crew)
         return UCS_ERR_INVALID_ADDR;
     }
 
-    is_mixed = (survey.cause == UCT_CUDA_POOL_CAUSE_MIXED);
+    load.is_for_driver = (survey.cause == UCT_CUDA_POOL_CAUSE_MIXED);
     if (job->partner != NULL) {
-        return post_copies(job, crew, is_mixed);
+        return post_copies(job, crew, load.is_for_driver);
     }
 
     ++job->comp.count;
-    uct_cuda_pool_loader_add(
-            &crew->loader, &(uct_cuda_pool_load_t){&job->request, job->context,
-                                                   is_mixed, &job->comp});
+    uct_cuda_pool_loader_add(&crew->loader, &load);
     return UCS_OK;
 }
 

@@ -184,17 +184,27 @@ static void copy_through_bounce(uct_cuda_pool_parcel_t *parcel)
                            (claim < 0) ? UCS_ERR_NO_MEMORY : UCS_OK);
 }
 
-void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel)
+static void copy_through_host(uct_cuda_pool_parcel_t *parcel)
 {
     const uct_cuda_pool_op_t *op = &parcel->request->op;
+    /* The owner of a put or get mostly leaves the GPU alone. */
+    bool is_message = op->rkey->key.flags & UCT_CUDA_POOL_KEY_PEER_MODE;
+    const uct_cuda_pool_load_t load = {
+            .request       = &parcel->message,
+            .context       = op->context,
+            .comp          = &parcel->comp,
+            .is_for_driver = op->is_for_driver,
+            .takes_turns   = is_message && parcel->channel->shares_gpu};
 
+    uct_cuda_pool_loader_add(parcel->channel->loader, &load);
+}
+
+void uct_cuda_pool_parcel_copy_local(uct_cuda_pool_parcel_t *parcel)
+{
     move_to(parcel, &parcel->channel->copying);
     parcel->comp = (uct_completion_t){on_local_copy, 1, UCS_OK};
     if (parcel->path == UCT_CUDA_POOL_PATH_RELAY_HOST) {
-        uct_cuda_pool_loader_add(
-                parcel->channel->loader,
-                &(uct_cuda_pool_load_t){&parcel->message, op->context,
-                                        op->is_for_driver, &parcel->comp});
+        copy_through_host(parcel);
     } else {
         copy_through_bounce(parcel);
     }

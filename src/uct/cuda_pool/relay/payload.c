@@ -106,6 +106,14 @@ static void launch_copies(const uct_cuda_pool_loader_t *loader,
     const uct_cuda_pool_span_t *spans = dock->stage->spans;
     const uct_cuda_pool_load_t *load;
 
+    /* Behind a copy to the host, those from it need no context switch. */
+    if (loader->loads->takes_turns && !is_to_host(loader, loader->loads) &&
+        (spans->length >= sizeof(dock->stage->discarded))) {
+        UCT_CUDA_POOL_CALL(DIAG, cuMemcpyDtoHAsync, dock->stage->discarded,
+                           spans->destination, sizeof(dock->stage->discarded),
+                           dock->stream);
+    }
+
     ucs_carray_for_each(load, loader->loads, loader->load_count)
     {
         for (uint32_t i = 0; i < load->request->header.count; ++i) {

@@ -17,18 +17,19 @@
 typedef struct {
     const uct_cuda_pool_message_t *request;
     const uct_cuda_pool_context_t *context;
-    bool is_for_driver; /* the memory does not suit the kernel */
     uct_completion_t *comp;
+    bool is_for_driver; /* the memory does not suit the kernel */
+    bool takes_turns;   /* with the other side, on one GPU */
 } uct_cuda_pool_load_t;
 
 /* One worker's or relay thread's. It starts zeroed, but for `is_owner`. */
 typedef struct {
     bool is_owner; /* which of a move's two addresses is ours */
     struct uct_cuda_pool_dock *docks;
+    uct_cuda_pool_load_t loads[32];
     size_t bytes; /* of all its loads */
     unsigned move_count;
     unsigned load_count;
-    uct_cuda_pool_load_t loads[32];
 } uct_cuda_pool_loader_t;
 
 void uct_cuda_pool_loader_cleanup(uct_cuda_pool_loader_t *loader);
