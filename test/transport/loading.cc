@@ -163,6 +163,45 @@ TEST(TransferLoading, SaysOnceThatAListLeavesItOut)
     EXPECT_EQ(pair.initiator.logged("UCX_TLS"), 1U);
 }
 
+TEST(TransferLoading, LeavesAUcxWithoutCudaWorking)
+{
+    for_each({"UCX_TLS=^cuda", "UCX_TLS=cuda_pool,sm,self"},
+             [](const char *setting) {
+                 Peer peer(Level::NONE, {setting});
+
+                 EXPECT_NO_THROW(peer.call([] {
+                     use_device(0);
+                     CHECK(open_node(Level::UCP).connect(node().address()) !=
+                           nullptr);
+                 }));
+             });
+}
+
+TEST(TransferLoading, GetsNoLaneWhereUcxForbidsDeviceCopies)
+{
+    need_ucx(19);
+    auto has_lane = [](const char *setting) {
+        Pair pair(Level::UCP, {setting});
+
+        return pair.initiator.call([ep = pair.endpoint] {
+            std::array<ucp_transport_entry_t, 16> lanes = {};
+            ucp_ep_attr_t attr                          = {};
+
+            attr.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS;
+            attr.transports = {lanes.data(), lanes.size(), sizeof(lanes[0])};
+            CHECK_OK(ucp_ep_query(static_cast<ucp_ep_h>(ep), &attr));
+            return std::any_of(
+                    lanes.begin(), lanes.begin() + attr.transports.num_entries,
+                    [](const ucp_transport_entry_t &lane) {
+                        return strcmp(lane.transport_name, "cuda_pool") == 0;
+                    });
+        });
+    };
+
+    EXPECT_TRUE(has_lane("UCX_MEMTYPE_COPY_ENABLE=y"));
+    EXPECT_FALSE(has_lane("UCX_MEMTYPE_COPY_ENABLE=n"));
+}
+
 TEST(TransferLoading, IsSilentWithoutAGpu)
 {
     Peer peer(Level::NONE, {"CUDA_VISIBLE_DEVICES=", "UCX_TLS"});

@@ -17,6 +17,13 @@
 #define MEMORY_TYPES \
     (UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED))
 
+/*
+ * For a type that we can access, UCP wants a copy to the host, and without
+ * cuda_copy it creates no worker. With none, MEMTYPE_COPY_ENABLE=n would not
+ * turn us off.
+ */
+#define NO_KNOWN_TYPE UCS_BIT(63)
+
 char uct_cuda_pool_no_region;
 
 static ucs_status_t query_md_resources(uct_component_h component,
@@ -73,7 +80,7 @@ static ucs_status_t md_query(uct_md_h md, uct_abi_md_attr_t *attr)
                    UCT_ABI_MD_FLAG_INVALIDATE_RMA;
     attr->reg_mem_types    = MEMORY_TYPES;
     attr->cache_mem_types  = MEMORY_TYPES;
-    attr->access_mem_types = MEMORY_TYPES;
+    attr->access_mem_types = NO_KNOWN_TYPE;
     attr->rkey_packed_size = sizeof(uct_cuda_pool_key_t);
     if (uct_cuda_pool_config.alloc != UCT_CUDA_POOL_ALLOC_NONE) {
         attr->flags |= UCT_MD_FLAG_ALLOC;
