@@ -216,23 +216,22 @@ static void grow(uct_cuda_pool_region_t *region, uint64_t address,
     (void)uct_cuda_pool_region_grow(region, address, length, &survey);
 }
 
-static UCS_F_ALWAYS_INLINE uct_cuda_pool_op_t make_op(const uct_iov_t *iov,
-                                                      uint64_t remote,
-                                                      uct_rkey_t rkey,
-                                                      uct_completion_t *comp,
-                                                      bool is_get)
+/* In place: copying a struct that was just written stalls the CPU. */
+static UCS_F_ALWAYS_INLINE void init_op(const uct_iov_t *iov, uint64_t remote,
+                                        uct_rkey_t rkey, uct_completion_t *comp,
+                                        bool is_get, uct_cuda_pool_op_t *op)
 {
     uct_cuda_pool_region_t *region = uct_cuda_pool_memh_region(iov->memh);
 
-    return (uct_cuda_pool_op_t){.rkey    = (uct_cuda_pool_rkey_t *)rkey,
-                                .region  = region,
-                                .context = region ? region->context : NULL,
-                                .local   = (uintptr_t)iov->buffer,
-                                .remote  = remote,
-                                .length  = iov->length * iov->count,
-                                .comp    = comp,
-                                .is_get  = is_get,
-                                .is_for_driver = region && region->is_managed};
+    *op = (uct_cuda_pool_op_t){.rkey          = (uct_cuda_pool_rkey_t *)rkey,
+                               .region        = region,
+                               .context       = region ? region->context : NULL,
+                               .local         = (uintptr_t)iov->buffer,
+                               .remote        = remote,
+                               .length        = iov->length * iov->count,
+                               .comp          = comp,
+                               .is_get        = is_get,
+                               .is_for_driver = region && region->is_managed};
 }
 
 static bool is_within_key(const uct_cuda_pool_op_t *op)
@@ -260,7 +259,7 @@ static UCS_F_NOINLINE ucs_status_t zcopy(uct_cuda_pool_ep_t *ep,
         return UCS_OK;
     }
 
-    op = make_op(iov, remote, rkey, comp, is_get);
+    init_op(iov, remote, rkey, comp, is_get, &op);
     if ((op.length == 0) && (iovcnt == 1)) {
         return UCS_OK;
     }
@@ -299,7 +298,7 @@ static UCS_F_ALWAYS_INLINE bool join_burst(uct_cuda_pool_ep_t *ep,
         return false;
     }
 
-    op = make_op(iov, remote, rkey, comp, is_get);
+    init_op(iov, remote, rkey, comp, is_get, &op);
     return ucs_likely((op.length > 0) && is_within_key(&op) &&
                       (op.region != NULL) &&
                       uct_cuda_pool_region_holds(op.region, op.local,

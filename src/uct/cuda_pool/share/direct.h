@@ -16,8 +16,8 @@ typedef struct {
     uct_cuda_pool_region_t *region; /* of the local buffer; may be NULL */
     uct_cuda_pool_context_t *context;
     uint64_t local;
-    uint64_t remote;
     uint64_t length;
+    uint64_t remote;
     uct_completion_t *comp;
     bool is_get;
     bool is_for_driver; /* the local buffer does not suit the kernel */
