@@ -75,6 +75,7 @@ void uct_cuda_pool_queue_destroy(uct_cuda_pool_queue_t *queue)
         while ((batch = first(stages[i])) != NULL) {
             move(batch, &queue->spare);
             free(batch->manifest);
+            batch->manifest = NULL;
             for (unsigned j = 0; j < batch->claim_count; ++j) {
                 uct_cuda_pool_claim_close(&batch->claims[j]);
             }
