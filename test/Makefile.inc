@@ -21,13 +21,7 @@ if HAVE_GTEST
 TESTS          += cuda_pool_test
 check_PROGRAMS += cuda_pool_test
 
-cuda_pool_test_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test
-# Peers run closures by their address, so every copy must load at the same one.
-cuda_pool_test_LDFLAGS  = -no-install -no-pie $(UCX_LDFLAGS)
-cuda_pool_test_LDADD    = libcuda_util.la -lgtest -lucp -luct -lucs -ldl
-cuda_pool_test_SOURCES  = \
-    $(parser_sources) \
-    test/fuzz/properties.h \
+harness_sources = \
     test/harness/check.cc \
     test/harness/check.h \
     test/harness/client.h \
@@ -52,7 +46,16 @@ cuda_pool_test_SOURCES  = \
     test/harness/uct_node.h \
     test/harness/usage.cc \
     test/harness/usage.h \
-    test/harness/wire.h \
+    test/harness/wire.h
+
+cuda_pool_test_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test
+# Peers run closures by their address, so every copy must load at the same one.
+cuda_pool_test_LDFLAGS  = -no-install -no-pie $(UCX_LDFLAGS)
+cuda_pool_test_LDADD    = libcuda_util.la -lgtest -lucp -luct -lucs -ldl
+cuda_pool_test_SOURCES  = \
+    $(harness_sources) \
+    $(parser_sources) \
+    test/fuzz/properties.h \
     test/transport/allocation.cc \
     test/transport/burst.cc \
     test/transport/cache.cc \
@@ -80,6 +83,14 @@ cuda_pool_test_SOURCES  = \
     test/transport/workaround.cc \
     test/unit/kernel.cc \
     test/unit/parsers.cc
+
+# The Thread suite alone, which is all that a build for ThreadSanitizer needs.
+EXTRA_PROGRAMS             = cuda_pool_threads
+CLEANFILES                += cuda_pool_threads
+cuda_pool_threads_CPPFLAGS = $(cuda_pool_test_CPPFLAGS)
+cuda_pool_threads_LDFLAGS  = $(cuda_pool_test_LDFLAGS)
+cuda_pool_threads_LDADD    = $(cuda_pool_test_LDADD)
+cuda_pool_threads_SOURCES  = $(harness_sources) test/transport/threads.cc
 
 check_PROGRAMS           += libucp-future.so
 libucp_future_so_SOURCES  = test/abi/future_ucp.c
