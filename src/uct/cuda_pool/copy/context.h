@@ -8,6 +8,7 @@
 #include "kernel_args.h"
 
 #include <cuda_pool/abi/ucx.h>
+#include <cuda_pool/base/log.h>
 #include <utils/cuda/cuda_util.h>
 #include <utils/cuda/driver.h>
 
@@ -50,6 +51,17 @@ bool uct_cuda_pool_context_is_alive(const uct_cuda_pool_context_t *context);
 /* cuda_util_scope_enter(), which also fails if the context has gone. */
 CUresult uct_cuda_pool_context_enter(const uct_cuda_pool_context_t *context,
                                      cuda_util_scope_t *scope);
+
+/* The same for a transfer, with a failure logged at `level`. */
+static inline CUresult
+uct_cuda_pool_context_enter_logged(const uct_cuda_pool_context_t *context,
+                                   ucs_log_level_t level,
+                                   cuda_util_scope_t *scope)
+{
+    return uct_cuda_pool_log_result(
+            level, "entering a transfer's context",
+            uct_cuda_pool_context_enter(context, scope));
+}
 
 /* In the context, which has a kernel. A failure is logged as a diagnostic. */
 CUresult uct_cuda_pool_context_launch(const uct_cuda_pool_context_t *context,

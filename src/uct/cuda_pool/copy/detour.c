@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "detour.h"
+#include "host_stream.h"
 #include "staging.h"
 
 #include <cuda_pool/base/clock.h>
@@ -24,9 +25,6 @@
  */
 #define PATIENCE_WHEN_DIRECT 3U
 #define PATIENCE_AFTER_TRIPS 2U
-
-/* The driver does a smaller copy from the host in the context's turn. */
-#define HOST_MIN_SIZE (4 * UCS_KBYTE)
 
 #define HOST_MAX_SPANS 32
 
@@ -69,7 +67,7 @@ static double host_time(const uct_cuda_pool_detour_t *detour,
 
     ucs_carray_for_each(span, batch->manifest->spans, batch->span_count)
     {
-        if ((span->length < HOST_MIN_SIZE) ||
+        if ((span->length < UCT_CUDA_POOL_HOST_MIN_SIZE) ||
             (span->length > detour->host_max_size)) {
             return UCT_CUDA_POOL_NEVER;
         }

@@ -30,9 +30,7 @@ static UCS_LIST_HEAD(streams);
 static CUresult enter(const uct_cuda_pool_stream_t *stream,
                       ucs_log_level_t level, cuda_util_scope_t *scope)
 {
-    return uct_cuda_pool_log_result(
-            level, "entering a transfer's context",
-            uct_cuda_pool_context_enter(stream->context, scope));
+    return uct_cuda_pool_context_enter_logged(stream->context, level, scope);
 }
 
 ucs_status_t uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,

@@ -4,7 +4,6 @@
 
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/log.h>
-#include <cuda_pool/copy/host_stream.h>
 
 #include <stdlib.h>
 

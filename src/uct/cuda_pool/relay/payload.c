@@ -108,7 +108,7 @@ static void launch_copies(const uct_cuda_pool_loader_t *loader,
 
     /* Behind a copy to the host, those from it need no context switch. */
     if (loader->loads->takes_turns && !is_to_host(loader, loader->loads) &&
-        (spans->length >= sizeof(dock->stage->discarded))) {
+        (spans->length >= UCT_CUDA_POOL_HOST_MIN_SIZE)) {
         UCT_CUDA_POOL_CALL(DIAG, cuMemcpyDtoHAsync, dock->stage->discarded,
                            spans->destination, sizeof(dock->stage->discarded),
                            dock->stream);
@@ -168,10 +168,9 @@ void uct_cuda_pool_loader_run(uct_cuda_pool_loader_t *loader)
         return;
     }
 
-    if (uct_cuda_pool_log_result(
-                UCS_LOG_LEVEL_ERROR, "entering a transfer's context",
-                uct_cuda_pool_context_enter(loader->loads->context, &scope)) ==
-        CUDA_SUCCESS) {
+    if (uct_cuda_pool_context_enter_logged(loader->loads->context,
+                                           UCS_LOG_LEVEL_ERROR,
+                                           &scope) == CUDA_SUCCESS) {
         status = run_in_context(loader);
         cuda_util_scope_leave(&scope);
     }

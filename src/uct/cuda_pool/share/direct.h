@@ -16,7 +16,7 @@ typedef struct {
     uct_cuda_pool_region_t *region; /* of the local buffer; may be NULL */
     uct_cuda_pool_context_t *context;
     uint64_t local;
-    uint64_t length;
+    uint64_t length; /* between them, or GCC loads both at once and stalls */
     uint64_t remote;
     uct_completion_t *comp;
     bool is_get;

@@ -231,10 +231,8 @@ ucs_status_t uct_cuda_pool_import(uct_cuda_pool_rkey_t *rkey,
     }
 
     *cause_p = UCT_CUDA_POOL_CAUSE_NONE;
-    if (uct_cuda_pool_log_result(
-                UCS_LOG_LEVEL_ERROR, "entering a transfer's context",
-                uct_cuda_pool_context_enter(view->context, &scope)) !=
-        CUDA_SUCCESS) {
+    if (uct_cuda_pool_context_enter_logged(view->context, UCS_LOG_LEVEL_ERROR,
+                                           &scope) != CUDA_SUCCESS) {
         return UCS_ERR_IO_ERROR;
     }
 
