@@ -110,9 +110,14 @@ TEST(TransferPayload, LandsWithTheDriverWhereTheKernelCannot)
         EXPECT_TRUE(small.initiator.holds(small.local, 2));
         EXPECT_EQ(small.initiator.calls("cuMemcpyHtoDAsync"), COUNT);
     };
-    SmallRequests turned_off(100, {"UCX_CUDA_POOL_KERNEL=n"});
 
-    expect_by_driver(turned_off);
+    for_each({"UCX_CUDA_POOL_KERNEL=n", "UCX_CUDA_POOL_KERNEL_MIN_BATCH=41",
+              "UCX_CUDA_POOL_KERNEL_MAX_SIZE=99"},
+             [&](const char *setting) {
+                 SmallRequests small(100, {setting});
+
+                 expect_by_driver(small);
+             });
     for_each({"cuMemHostAlloc", "cuLaunchKernel"}, [&](const char *function) {
         SmallRequests small(100);
 

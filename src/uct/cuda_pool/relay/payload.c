@@ -3,8 +3,11 @@
 #include "payload.h"
 #include "dock.h"
 
+#include <cuda_pool/base/config.h>
 #include <cuda_pool/base/log.h>
 #include <cuda_pool/copy/claim.h>
+
+#include <ucs/sys/string.h>
 
 #include <string.h>
 
@@ -70,6 +73,20 @@ static void copy_payloads(const uct_cuda_pool_loader_t *loader, uint8_t *staged)
     }
 }
 
+static bool settings_allow_kernel(const uct_cuda_pool_span_t *spans,
+                                  unsigned count)
+{
+    unsigned long min_batch = uct_cuda_pool_config.kernel_min_batch;
+
+    for (unsigned i = 0; i < count; ++i) {
+        if (spans[i].length > uct_cuda_pool_config.kernel_max_size) {
+            return false;
+        }
+    }
+
+    return (min_batch == UCS_ULUNITS_AUTO) || (count >= min_batch);
+}
+
 /*
  * Not to the host: on a shared GPU, the driver does that without a context
  * switch. Its small copies from the host need one, as the kernel does.
@@ -82,6 +99,7 @@ static bool launch_kernel(const uct_cuda_pool_loader_t *loader,
     return (loader->move_count >= KERNEL_MIN_MOVES) && dock->is_pinned &&
            (dock->context->kernel != NULL) && !loader->loads->is_for_driver &&
            !is_to_host(loader, loader->loads) &&
+           settings_allow_kernel(args.list, loader->move_count) &&
            (uct_cuda_pool_context_launch(dock->context, &args,
                                          loader->move_count,
                                          dock->stream) == CUDA_SUCCESS);
