@@ -85,6 +85,33 @@ TEST_F(Work, PageableMemoryIsFreeForReuseWhenACopyReturns)
     EXPECT_OK(cuStreamDestroy(stream));
 }
 
+TEST_F(Work, RowsFromTheHostNeedNoAlignmentAndMaySpanChunks)
+{
+    CUdeviceptr chunks = reserve(2 * CHUNK);
+    CUdeviceptr first  = chunks + CHUNK - 1;
+    CUDA_MEMCPY2D rows = {};
+
+    map_chunk(create_chunk(CHUNK), CHUNK, chunks);
+    map_chunk(create_chunk(CHUNK), CHUNK, chunks + CHUNK);
+    fill(chunks, 0, 2 * CHUNK);
+    rows.srcMemoryType = CU_MEMORYTYPE_HOST;
+    rows.srcHost       = "abcdef";
+    rows.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    rows.dstDevice     = first;
+    rows.srcPitch = rows.dstPitch = rows.WidthInBytes = 3;
+    rows.Height                                       = 2;
+
+    EXPECT_OK(cuMemcpy2DAsync(&rows, nullptr));
+    EXPECT_EQ(byte_at(first), 'a');
+    EXPECT_EQ(byte_at(first + 3), 'd');
+    EXPECT_EQ(byte_at(first + 5), 'f');
+    EXPECT_EQ(byte_at(first + 6), 0);
+
+    --rows.dstPitch;
+    EXPECT_ERROR(cuMemcpy2DAsync(&rows, nullptr), INVALID_VALUE);
+    unmap_and_free(chunks, 2 * CHUNK);
+}
+
 TEST_F(Work, HostFunctionRunsUnaskedAndInOrder)
 {
     static std::atomic<int> seen;

@@ -61,7 +61,7 @@ std::vector<Block> a_few_blocks()
     std::vector<Block> blocks;
     size_t at = 1;
 
-    for (size_t length : {4 * KiB, (4 * KiB) + 1, 600 * KiB, (400 * KiB) + 3,
+    for (size_t length : {size_t{7}, (4 * KiB) + 1, 600 * KiB, (400 * KiB) + 3,
                           30 * KiB, MiB + 5, MiB, 5 * KiB}) {
         blocks.push_back({at, (5 * MiB) - at - length, length});
         at += length + 7;
@@ -84,13 +84,14 @@ std::vector<Block> many_blocks()
 TEST(TransferDetour, CarriesLoneCopiesOfAnyLengthInItsRange)
 {
     need_simulator("keep the GPU busy");
-    LateGets late;
+    for_each({size_t{2}, size_t{3}, 4 * KiB, MiB, MiB + 1, 4 * MiB},
+             [](size_t size) {
+                 LateGets late;
 
-    for_each({4 * KiB, MiB, MiB + 1, 4 * MiB}, [&](size_t size) {
-        for (Op op : OPS) {
-            EXPECT_TRUE(late.goes_round(op, size)) << op;
-        }
-    });
+                 for (Op op : OPS) {
+                     EXPECT_TRUE(late.goes_round(op, size)) << op;
+                 }
+             });
 }
 
 TEST(TransferDetour, LeavesOtherSizesAlone)
@@ -98,7 +99,7 @@ TEST(TransferDetour, LeavesOtherSizesAlone)
     need_simulator("keep the GPU busy");
     LateGets late({"UCX_CUDA_POOL_DETOUR_MAX_SIZE=1M"});
 
-    EXPECT_FALSE(late.goes_round(Op::GET, (4 * KiB) - 1));
+    EXPECT_FALSE(late.goes_round(Op::GET, 1));
     EXPECT_FALSE(late.goes_round(Op::GET, MiB + 1));
     EXPECT_TRUE(late.goes_round(Op::GET, MiB));
 }
@@ -210,7 +211,7 @@ TEST(TransferDetour, PausesAfterATripThatWasNoQuicker)
 TEST(TransferDetour, CopiesDirectlyWhenTheHostFails)
 {
     need_simulator("fail a call");
-    for_each({"cuMemHostAlloc", "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync"},
+    for_each({"cuMemHostAlloc", "cuMemcpyDtoHAsync", "cuMemcpy2DAsync"},
              [](const char *function) {
                  LateGets late;
 
@@ -226,34 +227,37 @@ TEST(TransferDetour, CopiesDirectlyWhenTheHostFails)
 /* The simulator has no context switch, but its copies can start as late. */
 TEST(TransferDetour, CarriesMessagesOfProcessesThatTakeTurns)
 {
-    constexpr unsigned ROUNDS = 20;
-    Pair pair(Level::UCP, {CUDA_SIM_ENV_DELAY_US "=1000"});
-    Connection back(pair.owner, pair.initiator);
-    Memory there = pair.owner.allocate(Kind::VMM, 128 * KiB);
-    Memory first = pair.initiator.allocate(Kind::VMM, there.size);
-    Memory here  = pair.initiator.allocate(Kind::VMM, there.size);
-    Meter meter{&pair.initiator, &pair.owner};
+    for_each({size_t{7}, 128 * KiB}, [](size_t size) {
+        constexpr unsigned ROUNDS = 20;
+        Pair pair(Level::UCP,
+                  {CUDA_SIM_ENV_DELAY_US "=1000", "UCX_RNDV_THRESH=0"});
+        Connection back(pair.owner, pair.initiator);
+        Memory there    = pair.owner.allocate(Kind::VMM, size);
+        Memory sent     = pair.initiator.allocate(Kind::VMM, ROUNDS * size);
+        Memory returned = pair.initiator.allocate(Kind::VMM, sent.size);
+        Meter meter{&pair.initiator, &pair.owner};
 
-    pair.initiator.fill(first, 1);
-    pair.owner.start([=, ep = back.endpoint] {
-        for (unsigned i = 0; i < ROUNDS; ++i) {
-            ucp().post_receive(Api::TAG, ep, there);
-            CHECK_OK(node().wait());
-            ucp().post_send(Api::TAG, ep, there);
-            CHECK_OK(node().wait());
-        }
-    });
-    pair.initiator.call([=, ep = pair.endpoint] {
-        for (unsigned i = 0; i < ROUNDS; ++i) {
-            ucp().post_send(Api::TAG, ep, (i == 0) ? first : here);
-            CHECK_OK(node().wait());
-            ucp().post_receive(Api::TAG, ep, here);
-            CHECK_OK(node().wait());
-        }
-    });
-    pair.owner.finish();
+        pair.initiator.fill(sent, 1);
+        pair.owner.start([=, ep = back.endpoint] {
+            for (unsigned i = 0; i < ROUNDS; ++i) {
+                ucp().post_receive(Api::TAG, ep, there);
+                CHECK_OK(node().wait());
+                ucp().post_send(Api::TAG, ep, there);
+                CHECK_OK(node().wait());
+            }
+        });
+        pair.initiator.call([=, ep = pair.endpoint] {
+            for (size_t at = 0; at < sent.size; at += size) {
+                ucp().post_send(Api::TAG, ep, sent.slice(at, size));
+                CHECK_OK(node().wait());
+                ucp().post_receive(Api::TAG, ep, returned.slice(at, size));
+                CHECK_OK(node().wait());
+            }
+        });
+        pair.owner.finish();
 
-    EXPECT_TRUE(pair.initiator.holds(here, 1));
-    meter.expect_carried(Kind::VMM, DIRECT, there.size * 2 * ROUNDS);
-    EXPECT_GT(meter["detour.host"], 0U);
+        EXPECT_TRUE(pair.initiator.holds(returned, 1));
+        meter.expect_carried(Kind::VMM, DIRECT, 2 * sent.size);
+        EXPECT_GT(meter["detour.host"], 0U);
+    });
 }

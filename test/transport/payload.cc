@@ -95,7 +95,7 @@ TEST(TransferPayload, LandsManyRepliesWithOneLaunch)
     CHECK_OK(small.move(get));
     EXPECT_TRUE(small.initiator.holds(small.local, 2));
     EXPECT_LE(small.initiator.calls("cuLaunchKernel") +
-                      small.initiator.calls("cuMemcpyHtoDAsync"),
+                      small.initiator.calls("cuMemcpy2DAsync"),
               COUNT / 4);
     /* A kernel there would cost a shared GPU a context switch. */
     EXPECT_EQ(small.owner.calls("cuLaunchKernel"), 0U);
@@ -108,7 +108,7 @@ TEST(TransferPayload, LandsWithTheDriverWhereTheKernelCannot)
     auto expect_by_driver = [](SmallRequests &small) {
         CHECK_OK(small.move(get));
         EXPECT_TRUE(small.initiator.holds(small.local, 2));
-        EXPECT_EQ(small.initiator.calls("cuMemcpyHtoDAsync"), COUNT);
+        EXPECT_EQ(small.initiator.calls("cuMemcpy2DAsync"), COUNT);
     };
 
     for_each({"UCX_CUDA_POOL_KERNEL=n", "UCX_CUDA_POOL_KERNEL_MIN_BATCH=41",
@@ -137,7 +137,7 @@ TEST(TransferPayload, LeavesManagedMemoryToTheDriver)
     EXPECT_TRUE(small.initiator.read(managed) ==
                 pattern(2, small.local.size)
                         .substr(small.local.size - managed.size));
-    EXPECT_GE(small.initiator.calls("cuMemcpyHtoDAsync"), 12U);
+    EXPECT_GE(small.initiator.calls("cuMemcpy2DAsync"), 12U);
 }
 
 TEST(TransferPayload, LandsOnTwoGpus)
@@ -160,7 +160,7 @@ TEST(TransferPayload, FailsOnlyTheRequestWhoseCopyIsRefused)
     need_simulator("fail a call");
     SmallRequests small(100,
                         {"UCX_CUDA_POOL_KERNEL=n",
-                         CUDA_SIM_ENV_FAIL "=cuMemcpyHtoDAsync:5:" +
+                         CUDA_SIM_ENV_FAIL "=cuMemcpy2DAsync:5:" +
                                  std::to_string(CUDA_ERROR_INVALID_VALUE)});
     std::string expected = pattern(2, small.local.size);
     Meter meter{&small.initiator};
@@ -214,19 +214,21 @@ TEST(TransferPayload, OwnerAnswersAWholeRoundOfRequests)
     }
 }
 
-TEST(TransferPayload, LeadsAMessageInWithACopyOutOnASharedGpu)
+TEST(TransferPayload, LandsAMessageInTwoRowsOnASharedGpu)
 {
-    need_simulator("count calls");
-    Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=1K"});
-    auto copies_out = [&](size_t size) {
-        pair.initiator.reset_calls();
-        pair.expect_message(Api::TAG,
-                            pair.owner.allocate(Kind::DEFAULT_POOL, size),
-                            pair.initiator.allocate(Kind::DEFAULT_POOL, size),
-                            "relay_host");
-        return pair.initiator.calls("cuMemcpyDtoHAsync");
-    };
+    Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=0"});
 
-    EXPECT_EQ(copies_out(4 * KiB), 1U);
-    EXPECT_EQ(copies_out((4 * KiB) - 1), 0U);
+    for_each({size_t{1}, size_t{2}, size_t{3}, 2 * KiB, (4 * KiB) + 1},
+             [&](size_t size) {
+                 pair.expect_message(
+                         Api::TAG,
+                         pair.owner.allocate(Kind::DEFAULT_POOL, size),
+                         pair.initiator.allocate(Kind::DEFAULT_POOL, size),
+                         "relay_host");
+             });
+
+    /* Only a single byte cannot make two rows. */
+    if (simulated()) {
+        EXPECT_EQ(pair.initiator.calls("cuMemcpyHtoDAsync"), 1U);
+    }
 }

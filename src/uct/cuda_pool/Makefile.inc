@@ -81,6 +81,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/staging.h \
     src/uct/cuda_pool/copy/stream.c \
     src/uct/cuda_pool/copy/stream.h \
+    src/uct/cuda_pool/copy/upload.c \
+    src/uct/cuda_pool/copy/upload.h \
     src/uct/cuda_pool/key/cause.h \
     src/uct/cuda_pool/key/key.c \
     src/uct/cuda_pool/key/key.h \

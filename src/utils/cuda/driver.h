@@ -71,6 +71,7 @@ extern "C" {
     _(cuMemExportToShareableHandle) \
     _(cuMemImportFromShareableHandle) \
     _(cuMemcpyAsync) \
+    _(cuMemcpy2DAsync) \
     _(cuMemcpyDtoDAsync) \
     _(cuMemcpyDtoHAsync) \
     _(cuMemcpyHtoDAsync) \

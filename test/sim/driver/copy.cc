@@ -160,6 +160,34 @@ CUresult copy_batch(const CUdeviceptr *to, const CUdeviceptr *from,
     return CUDA_SUCCESS;
 }
 
+uint64_t first_row(CUmemorytype type, const void *host, CUdeviceptr device,
+                   size_t x, size_t y, size_t pitch)
+{
+    return ((type == CU_MEMORYTYPE_HOST) ? address_of(host) : device) + x +
+           (y * pitch);
+}
+
+CUresult copy_rows(const CUDA_MEMCPY2D &rows, CUstream stream)
+{
+    uint64_t to   = first_row(rows.dstMemoryType, rows.dstHost, rows.dstDevice,
+                              rows.dstXInBytes, rows.dstY, rows.dstPitch);
+    uint64_t from = first_row(rows.srcMemoryType, rows.srcHost, rows.srcDevice,
+                              rows.srcXInBytes, rows.srcY, rows.srcPitch);
+
+    SIM_REQUIRE((rows.dstMemoryType != CU_MEMORYTYPE_ARRAY) &&
+                        (rows.srcMemoryType != CU_MEMORYTYPE_ARRAY),
+                NOT_SUPPORTED);
+    SIM_REQUIRE((rows.Height <= 1) || (rows.WidthInBytes <=
+                                       std::min(rows.dstPitch, rows.srcPitch)),
+                INVALID_VALUE);
+    for (size_t row = 0; row < rows.Height; ++row) {
+        SIM_TRY(copy(to + (row * rows.dstPitch), from + (row * rows.srcPitch),
+                     rows.WidthInBytes, Ends::ANY, Order::ASYNC, stream));
+    }
+
+    return CUDA_SUCCESS;
+}
+
 template <typename Value>
 CUresult fill(uint64_t to, Value value, size_t count, Order order,
               CUstream handle = nullptr)
@@ -243,6 +271,12 @@ SIM_API cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t length,
 {
     SIM_ENTER(ANY_THREAD);
     return copy(to, from, length, Ends::DEVICE, Order::ASYNC, stream);
+}
+
+SIM_API cuMemcpy2DAsync(const CUDA_MEMCPY2D *rows, CUstream stream)
+{
+    SIM_ENTER(ANY_THREAD);
+    return copy_rows(*rows, stream);
 }
 
 SIM_API cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context,

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "detour.h"
-#include "host_stream.h"
 #include "staging.h"
+#include "upload.h"
 
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/config.h>
@@ -67,7 +67,7 @@ static double host_time(const uct_cuda_pool_detour_t *detour,
 
     ucs_carray_for_each(span, batch->manifest->spans, batch->span_count)
     {
-        if ((span->length < UCT_CUDA_POOL_HOST_MIN_SIZE) ||
+        if ((span->length < UCT_CUDA_POOL_UPLOAD_MIN_SIZE) ||
             (span->length > detour->host_max_size)) {
             return UCT_CUDA_POOL_NEVER;
         }

@@ -7,9 +7,6 @@
 
 #include <cuda_pool/base/log.h>
 
-/* The driver does a smaller copy from the host in the context's turn. */
-#define UCT_CUDA_POOL_HOST_MIN_SIZE 4096U
-
 /* On a full GPU, the legacy stream is the only one that can be had. */
 static inline CUstream uct_cuda_pool_host_stream_get(void)
 {

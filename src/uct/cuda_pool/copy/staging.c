@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include "staging.h"
+#include "upload.h"
 
 #include <cuda_pool/base/log.h>
 
@@ -28,9 +29,8 @@ static CUresult launch_load(void *staging, const uct_cuda_pool_span_t *spans,
 
     at = staging;
     for (unsigned i = 0; (result == CUDA_SUCCESS) && (i < count); ++i) {
-        result = UCT_CUDA_POOL_CALL(DIAG, cuMemcpyHtoDAsync,
-                                    spans[i].destination, at, spans[i].length,
-                                    stream);
+        result = uct_cuda_pool_upload(UCS_LOG_LEVEL_DIAG, spans[i].destination,
+                                      at, spans[i].length, stream);
         at += staged_size(spans[i].length);
     }
 

@@ -4,6 +4,7 @@
 
 #include <cuda_pool/base/clock.h>
 #include <cuda_pool/base/log.h>
+#include <cuda_pool/copy/host_stream.h>
 
 #include <stdlib.h>
 

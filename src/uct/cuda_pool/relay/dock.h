@@ -7,12 +7,10 @@
 
 #include <cuda_pool/agent/message.h>
 #include <cuda_pool/copy/context.h>
-#include <cuda_pool/copy/host_stream.h>
 
 typedef struct {
     uint8_t bytes[UCT_CUDA_POOL_MAX_PAYLOAD];
     uct_cuda_pool_span_t spans[UCT_CUDA_POOL_MAX_MOVES];
-    uint8_t discarded[UCT_CUDA_POOL_HOST_MIN_SIZE];
 } uct_cuda_pool_stage_t;
 
 typedef struct uct_cuda_pool_dock {

@@ -6,6 +6,7 @@
 #include <cuda_pool/base/config.h>
 #include <cuda_pool/base/log.h>
 #include <cuda_pool/copy/claim.h>
+#include <cuda_pool/copy/upload.h>
 
 #include <ucs/sys/string.h>
 
@@ -87,10 +88,7 @@ static bool settings_allow_kernel(const uct_cuda_pool_span_t *spans,
     return (min_batch == UCS_ULUNITS_AUTO) || (count >= min_batch);
 }
 
-/*
- * Not to the host: on a shared GPU, the driver does that without a context
- * switch. Its small copies from the host need one, as the kernel does.
- */
+/* Not to the host: then only one side of a stream needs the GPU's turn. */
 static bool launch_kernel(const uct_cuda_pool_loader_t *loader,
                           const uct_cuda_pool_dock_t *dock)
 {
@@ -105,16 +103,23 @@ static bool launch_kernel(const uct_cuda_pool_loader_t *loader,
                                          dock->stream) == CUDA_SUCCESS);
 }
 
-static CUresult launch_copy(const uct_cuda_pool_span_t *span, bool is_to_host,
-                            CUstream stream)
+static CUresult launch_copy(const uct_cuda_pool_loader_t *loader,
+                            const uct_cuda_pool_load_t *load,
+                            const uct_cuda_pool_span_t *span, CUstream stream)
 {
-    return is_to_host ?
-                   UCT_CUDA_POOL_CALL(ERROR, cuMemcpyDtoHAsync,
-                                      (void *)span->destination, span->source,
-                                      span->length, stream) :
-                   UCT_CUDA_POOL_CALL(ERROR, cuMemcpyHtoDAsync,
-                                      span->destination, (void *)span->source,
-                                      span->length, stream);
+    if (is_to_host(loader, load)) {
+        return UCT_CUDA_POOL_CALL(ERROR, cuMemcpyDtoHAsync,
+                                  (void *)span->destination, span->source,
+                                  span->length, stream);
+    }
+
+    if (load->takes_turns && (span->length >= UCT_CUDA_POOL_UPLOAD_MIN_SIZE)) {
+        return uct_cuda_pool_upload(UCS_LOG_LEVEL_ERROR, span->destination,
+                                    (char *)span->source, span->length, stream);
+    }
+
+    return UCT_CUDA_POOL_CALL(ERROR, cuMemcpyHtoDAsync, span->destination,
+                              (void *)span->source, span->length, stream);
 }
 
 /* A copy that is refused fails only its own load. */
@@ -124,19 +129,11 @@ static void launch_copies(const uct_cuda_pool_loader_t *loader,
     const uct_cuda_pool_span_t *spans = dock->stage->spans;
     const uct_cuda_pool_load_t *load;
 
-    /* Behind a copy to the host, those from it need no context switch. */
-    if (loader->loads->takes_turns && !is_to_host(loader, loader->loads) &&
-        (spans->length >= UCT_CUDA_POOL_HOST_MIN_SIZE)) {
-        UCT_CUDA_POOL_CALL(DIAG, cuMemcpyDtoHAsync, dock->stage->discarded,
-                           spans->destination, sizeof(dock->stage->discarded),
-                           dock->stream);
-    }
-
     ucs_carray_for_each(load, loader->loads, loader->load_count)
     {
         for (uint32_t i = 0; i < load->request->header.count; ++i) {
-            if (launch_copy(&spans[i], is_to_host(loader, load),
-                            dock->stream) != CUDA_SUCCESS) {
+            if (launch_copy(loader, load, &spans[i], dock->stream) !=
+                CUDA_SUCCESS) {
                 uct_completion_update_status(load->comp, UCS_ERR_IO_ERROR);
                 break;
             }
