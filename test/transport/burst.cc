@@ -151,3 +151,42 @@ TEST(TransferBurst, WaitsBehindAFenceForWhatTheOwnerCopies)
     EXPECT_EQ(meter["bytes.vmm.kernel"], LEAD + (2 * BLOCK));
     burst.release(second);
 }
+
+/* While the stream is held, a list written too early replaces a live one. */
+TEST(TransferBurst, KeepsEveryListOfALongBurst)
+{
+    need_simulator("hold copies in flight");
+    constexpr size_t COUNT = 24000;
+    constexpr size_t SIZE  = 16;
+    Pair pair(Level::UCT, {ALWAYS_KERNEL});
+    Memory local  = pair.initiator.create(Kind::PLAIN, COUNT * SIZE);
+    Memory remote = pair.owner.create(Kind::VMM, local.size);
+    RemoteKey key = pair.unpack(pair.owner.pack(remote));
+
+    /* Fences leave fewer short lists ahead of the first long one. */
+    for_each({0U, 5U}, [&](unsigned fences) {
+        Meter meter{&pair.initiator};
+
+        pair.owner.fill(remote, fences + 1);
+        pair.initiator.reset_calls();
+        pair.initiator.hold_copies();
+        pair.initiator.call([=, ep = pair.endpoint] {
+            for (size_t i = 0; i < COUNT; ++i) {
+                size_t at = ((i * 1237) % COUNT) * SIZE;
+
+                node().post(Op::GET, ep, local.slice(at, SIZE),
+                            remote.address + at, key);
+                if (i < fences) {
+                    node().fence(ep);
+                }
+            }
+        });
+        pair.initiator.release_copies();
+        CHECK_OK(pair.flush());
+
+        EXPECT_TRUE(pair.initiator.holds(local, fences + 1));
+        meter.expect_carried(Kind::VMM, "kernel", local.size);
+        EXPECT_LT(pair.initiator.calls("cuLaunchKernel"), COUNT / 1500);
+    });
+    pair.release(key);
+}

@@ -13,6 +13,9 @@
 #define UCT_CUDA_POOL_BATCH_CLAIMS 256U
 #define UCT_CUDA_POOL_BATCH_BYTES  (32 * UCS_MBYTE)
 
+/* In a long burst, fewer launches matter more than a short last batch. */
+#define UCT_CUDA_POOL_LONG_BATCH_PIECES (4 * UCT_CUDA_POOL_BATCH_PIECES)
+
 typedef enum {
     UCT_CUDA_POOL_ROUTE_DIRECT,
     UCT_CUDA_POOL_ROUTE_DRIVER, /* though the kernel could copy it */
@@ -21,8 +24,8 @@ typedef enum {
 
 /* What a batch is to copy. */
 typedef struct {
-    uct_cuda_pool_span_t spans[UCT_CUDA_POOL_BATCH_PIECES];
-    uint8_t claims[UCT_CUDA_POOL_BATCH_PIECES];
+    uct_cuda_pool_span_t spans[UCT_CUDA_POOL_LONG_BATCH_PIECES];
+    uint8_t claims[UCT_CUDA_POOL_LONG_BATCH_PIECES];
 } uct_cuda_pool_manifest_t;
 
 typedef struct {
@@ -30,6 +33,7 @@ typedef struct {
     bool is_for_driver; /* the kernel may not copy it */
     bool is_in_long_burst;
     unsigned pieces; /* at least one for each operation, flushes too */
+    unsigned max_pieces;
     uint64_t bytes;
     unsigned span_count;
     unsigned comp_count;
@@ -41,8 +45,8 @@ typedef struct {
     uct_cuda_pool_path_t path;
     uct_cuda_pool_route_t route;
     bool is_alone; /* nothing ran before it on the stream */
-    bool has_list;
     bool could_go_round;
+    uint64_t list_end; /* in the stream's ring; 0 without a list */
     enum {
         UCT_CUDA_POOL_SIGNAL_NONE, /* nothing of it is on the stream */
         UCT_CUDA_POOL_SIGNAL_FLAG,
@@ -54,8 +58,8 @@ typedef struct {
     CUevent event; /* kept when the batch is reused */
 
     uct_cuda_pool_claim_t claims[UCT_CUDA_POOL_BATCH_CLAIMS];
-    uct_completion_t *comps[UCT_CUDA_POOL_BATCH_PIECES];
-    uint8_t comp_claims[UCT_CUDA_POOL_BATCH_PIECES];
+    uct_completion_t *comps[UCT_CUDA_POOL_LONG_BATCH_PIECES];
+    uint8_t comp_claims[UCT_CUDA_POOL_LONG_BATCH_PIECES];
 } uct_cuda_pool_batch_t;
 
 static inline unsigned uct_cuda_pool_piece_count(uint64_t length)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* Beyond these a batch is freed, so that one burst is not paid for for ever. */
-#define MAX_SPARE 128
+#define MAX_SPARE 64
 
 /* The requests of more batches than this no longer fit in the cache. */
 #define SHORT_BURST 6
@@ -194,6 +194,9 @@ static uct_cuda_pool_batch_t *open_batch(uct_cuda_pool_queue_t *queue,
     batch->comp_count       = 0;
     batch->claim_count      = 0;
     batch->is_in_long_burst = (++*queue->busy_batches > SHORT_BURST);
+    batch->max_pieces       = batch->is_in_long_burst ?
+                                      UCT_CUDA_POOL_LONG_BATCH_PIECES :
+                                      UCT_CUDA_POOL_BATCH_PIECES;
     return batch;
 
 err:
@@ -210,7 +213,7 @@ static int add_claim(uct_cuda_pool_queue_t *queue, uct_cuda_pool_guard_t *guard,
     if ((batch != NULL) &&
         ((batch->is_for_driver != is_for_driver) ||
          (batch->claim_count == UCT_CUDA_POOL_BATCH_CLAIMS) ||
-         (batch->pieces + pieces > UCT_CUDA_POOL_BATCH_PIECES))) {
+         (batch->pieces + pieces > batch->max_pieces))) {
         uct_cuda_pool_queue_close_batch(queue);
     }
 

@@ -91,7 +91,7 @@ uct_cuda_pool_queue_find_claim(const uct_cuda_pool_queue_t *queue,
             (batch->claims[hint].guard == guard) &&
             (batch->claims[hint].account == account) &&
             (batch->pieces + uct_cuda_pool_piece_count(length) <=
-             UCT_CUDA_POOL_BATCH_PIECES)) ?
+             batch->max_pieces)) ?
                    (int)hint :
                    -1;
 }
@@ -136,7 +136,7 @@ uct_cuda_pool_queue_post(uct_cuda_pool_queue_t *queue, int claim,
     if (batch->is_for_driver ||
         ((batch->bytes >= UCT_CUDA_POOL_BATCH_BYTES) &&
          !batch->is_in_long_burst) ||
-        (batch->pieces == UCT_CUDA_POOL_BATCH_PIECES)) {
+        (batch->pieces == batch->max_pieces)) {
         uct_cuda_pool_queue_close_batch(queue);
     } else if (is_first) {
         uct_cuda_pool_queue_begin_burst(queue);

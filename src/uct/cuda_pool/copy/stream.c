@@ -119,6 +119,31 @@ static bool suits_kernel(const uct_cuda_pool_stream_t *stream,
            (batch->span_count >= stream->kernel_min_batch);
 }
 
+/* Lists come in two sizes, and are aligned to theirs so that none wraps. */
+static uint64_t list_size(const uct_cuda_pool_batch_t *batch)
+{
+    return (batch->pieces > UCT_CUDA_POOL_BATCH_PIECES) ?
+                   UCT_CUDA_POOL_LONG_BATCH_PIECES :
+                   UCT_CUDA_POOL_BATCH_PIECES;
+}
+
+static uint64_t next_list_end(const uct_cuda_pool_stream_t *stream,
+                              const uct_cuda_pool_batch_t *batch)
+{
+    uint64_t size = list_size(batch);
+
+    return (ucs_div_round_up(stream->ring_taken, size) + 1) * size;
+}
+
+static uct_cuda_pool_span_t *take_list(uct_cuda_pool_stream_t *stream,
+                                       uct_cuda_pool_batch_t *batch)
+{
+    batch->list_end    = next_list_end(stream, batch);
+    stream->ring_taken = batch->list_end;
+    return stream->pinned->ring +
+           ((batch->list_end - list_size(batch)) % UCT_CUDA_POOL_RING_SIZE);
+}
+
 static unsigned write_list(const uct_cuda_pool_batch_t *batch,
                            uct_cuda_pool_span_t *list)
 {
@@ -154,11 +179,9 @@ static CUresult launch_kernel(uct_cuda_pool_stream_t *stream,
     CUresult result;
 
     if (batch->span_count > 1) {
-        list            = stream->pinned->lists[stream->lists_taken++ %
-                                     UCT_CUDA_POOL_STREAM_LISTS];
-        blocks          = write_list(batch, list);
-        args.list       = list;
-        batch->has_list = true;
+        list      = take_list(stream, batch);
+        blocks    = write_list(batch, list);
+        args.list = list;
     }
 
     /* A flag is seen sooner than an event, but only one block can set it. */
@@ -261,14 +284,14 @@ bool uct_cuda_pool_stream_launch(uct_cuda_pool_stream_t *stream,
 {
     if ((stream->running_count == MAX_RUNNING) ||
         ((batch->span_count > 1) && suits_kernel(stream, batch) &&
-         (stream->lists_taken - stream->lists_returned ==
-          UCT_CUDA_POOL_STREAM_LISTS))) {
+         (next_list_end(stream, batch) - stream->ring_returned >
+          UCT_CUDA_POOL_RING_SIZE))) {
         return false;
     }
 
     batch->path     = UCT_CUDA_POOL_PATH_COPY;
     batch->signal   = UCT_CUDA_POOL_SIGNAL_NONE;
-    batch->has_list = false;
+    batch->list_end = 0;
     batch->is_alone = (stream->running_count++ == 0);
     batch->waited   = 0;
 
@@ -335,10 +358,10 @@ bool uct_cuda_pool_stream_poll(uct_cuda_pool_stream_t *stream,
     }
 
     --stream->running_count;
-    stream->lists_returned += batch->has_list;
-    if (stream->lists_returned == stream->lists_taken) {
+    stream->ring_returned = ucs_max(stream->ring_returned, batch->list_end);
+    if (stream->ring_returned == stream->ring_taken) {
         /* The first list is the likeliest to be in the cache. */
-        stream->lists_returned = stream->lists_taken = 0;
+        stream->ring_returned = stream->ring_taken = 0;
     }
 
     return true;

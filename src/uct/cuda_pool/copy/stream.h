@@ -9,12 +9,12 @@
 
 #include <pthread.h>
 
-#define UCT_CUDA_POOL_STREAM_LISTS 8U
+/* The lists of the batches that are running, in pieces. */
+#define UCT_CUDA_POOL_RING_SIZE (2 * UCT_CUDA_POOL_LONG_BATCH_PIECES)
 
 /* The host memory that the kernel reads and writes. */
 typedef struct {
-    uct_cuda_pool_span_t lists[UCT_CUDA_POOL_STREAM_LISTS]
-                              [UCT_CUDA_POOL_BATCH_PIECES];
+    uct_cuda_pool_span_t ring[UCT_CUDA_POOL_RING_SIZE];
     uint64_t done;
 } uct_cuda_pool_pinned_t;
 
@@ -27,8 +27,8 @@ typedef struct {
     unsigned long kernel_min_batch;
     uint64_t launches;
     uint64_t notified_launches;
-    unsigned lists_taken; /* and given back, in the same order */
-    unsigned lists_returned;
+    uint64_t ring_taken; /* and given back, in the same order */
+    uint64_t ring_returned;
     unsigned flag_polls;
     unsigned running_count;
     uct_cuda_pool_detour_t detour;
