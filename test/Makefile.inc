@@ -82,7 +82,8 @@ cuda_pool_test_SOURCES  = \
     test/transport/transfer.cc \
     test/transport/workaround.cc \
     test/unit/kernel.cc \
-    test/unit/parsers.cc
+    test/unit/parsers.cc \
+    test/unit/prefetch.cc
 
 # The Thread suite alone, which is all that a build for ThreadSanitizer needs.
 EXTRA_PROGRAMS             = cuda_pool_threads

@@ -43,6 +43,16 @@ void uct_cuda_pool_batch_fail(uct_cuda_pool_batch_t *batch, ucs_status_t status)
     }
 }
 
+static UCS_F_ALWAYS_INLINE void prefetch(const uct_cuda_pool_batch_t *batch,
+                                         unsigned index,
+                                         uct_cuda_pool_fetch_t fetch)
+{
+    if (index < batch->comp_count) {
+        uct_cuda_pool_prefetch_to_complete((uintptr_t)batch->comps[index],
+                                           fetch);
+    }
+}
+
 unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
 {
     const uct_cuda_pool_claim_t *claim;
@@ -53,12 +63,13 @@ unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
     }
 
     for (unsigned i = 0; i < batch->comp_count; ++i) {
-        if (i + UCT_CUDA_POOL_PREFETCH_DISTANCE < batch->comp_count) {
-            uct_cuda_pool_prefetch_request(
-                    (uintptr_t)
-                            batch->comps[i + UCT_CUDA_POOL_PREFETCH_DISTANCE]);
+        if (batch->is_in_long_burst) {
+            prefetch(batch, uct_cuda_pool_far_index(i),
+                     UCT_CUDA_POOL_FETCH_FAR);
         }
 
+        prefetch(batch, i + UCT_CUDA_POOL_PREFETCH_DISTANCE,
+                 UCT_CUDA_POOL_FETCH_NEAR);
         uct_cuda_pool_complete(batch->comps[i],
                                batch->claims[batch->comp_claims[i]].status);
     }
