@@ -207,10 +207,14 @@ Peer::~Peer()
 
     if (testing::Test::HasFailure() ||
         (unwinding && !testing::Test::IsSkipped())) {
-        std::string text = output();
+        try {
+            std::string text = output();
 
-        text.erase(0, text.size() - std::min(text.size(), 6 * KiB));
-        printf("--- the end of a peer's output:\n%s", text.c_str());
+            text.erase(0, text.size() - std::min(text.size(), 6 * KiB));
+            printf("--- the end of a peer's output:\n%s", text.c_str());
+        } catch (const std::exception &error) {
+            ADD_FAILURE() << "reading a peer's output: " << error.what();
+        }
     }
 }
 

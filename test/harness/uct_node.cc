@@ -89,7 +89,7 @@ uct_component_h find_component()
     return found;
 }
 
-uct_ep_h ep_of(Endpoint endpoint)
+uct_ep_h uct_ep_of(Endpoint endpoint)
 {
     return static_cast<uct_ep_h>(endpoint);
 }
@@ -198,7 +198,7 @@ Endpoint UctNode::connect(const Blob &address)
 
 void UctNode::disconnect(Endpoint endpoint)
 {
-    uct_ep_destroy(ep_of(endpoint));
+    uct_ep_destroy(uct_ep_of(endpoint));
 }
 
 Memory UctNode::map(Memory memory)
@@ -257,32 +257,35 @@ void UctNode::post(Op op, Endpoint endpoint, const Memory &local,
             (op == Op::PUT) ? iface->ops.ep_put_zcopy : iface->ops.ep_get_zcopy;
 
     track([&](uct_completion_t *completion) {
-        return zcopy(ep_of(endpoint), &iov, 1, remote, key.value, completion);
+        return zcopy(uct_ep_of(endpoint), &iov, 1, remote, key.value,
+                     completion);
     });
 }
 
 void UctNode::post_flush(Endpoint endpoint)
 {
     track([=](uct_completion_t *completion) {
-        return uct_ep_flush(ep_of(endpoint), UCT_FLUSH_FLAG_LOCAL, completion);
+        return uct_ep_flush(uct_ep_of(endpoint), UCT_FLUSH_FLAG_LOCAL,
+                            completion);
     });
 }
 
 void UctNode::post_cancel(Endpoint endpoint)
 {
     track([=](uct_completion_t *completion) {
-        return uct_ep_flush(ep_of(endpoint), UCT_FLUSH_FLAG_CANCEL, completion);
+        return uct_ep_flush(uct_ep_of(endpoint), UCT_FLUSH_FLAG_CANCEL,
+                            completion);
     });
 }
 
 void UctNode::post_check(Endpoint endpoint)
 {
-    uct_ep_check(ep_of(endpoint), 0, nullptr);
+    uct_ep_check(uct_ep_of(endpoint), 0, nullptr);
 }
 
 void UctNode::fence(Endpoint endpoint)
 {
-    CHECK_OK(uct_ep_fence(ep_of(endpoint), 0));
+    CHECK_OK(uct_ep_fence(uct_ep_of(endpoint), 0));
 }
 
 unsigned UctNode::progress()

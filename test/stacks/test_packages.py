@@ -50,7 +50,7 @@ def test_build_from_git(simulated_with_ucx, tmp_path):
     run("git", "clone", "--depth", "1", SOURCE.as_uri(), clone)
     run("./autogen.sh", cwd=clone)
     locations = [f"--with-ucx={ucx_prefix()}", f"--with-cuda={cuda_prefix()}"]
-    run("./configure", f"--prefix={prefix}", *locations, cwd=clone)
+    run("./configure", f"--prefix={prefix}", *locations, "CFLAGS=-O0", cwd=clone)
     run("make", f"-j{os.cpu_count()}", "install", cwd=clone, timeout=600)
     run("rm", "-rf", clone)
     check_installation(prefix, simulated_with_ucx)
