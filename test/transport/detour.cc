@@ -227,7 +227,7 @@ TEST(TransferDetour, CopiesDirectlyWhenTheHostFails)
 /* The simulator has no context switch, but its copies can start as late. */
 TEST(TransferDetour, CarriesMessagesOfProcessesThatTakeTurns)
 {
-    for_each({size_t{7}, 128 * KiB}, [](size_t size) {
+    for_each({size_t{1001}, 128 * KiB}, [](size_t size) {
         constexpr unsigned ROUNDS = 20;
         Pair pair(Level::UCP,
                   {CUDA_SIM_ENV_DELAY_US "=1000", "UCX_RNDV_THRESH=0"});
