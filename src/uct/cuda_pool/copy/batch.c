@@ -43,13 +43,26 @@ void uct_cuda_pool_batch_fail(uct_cuda_pool_batch_t *batch, ucs_status_t status)
     }
 }
 
-static UCS_F_ALWAYS_INLINE void prefetch(const uct_cuda_pool_batch_t *batch,
-                                         unsigned index,
-                                         uct_cuda_pool_fetch_t fetch)
+static void call_completions(const uct_cuda_pool_batch_t *batch)
 {
-    if (index < batch->comp_count) {
-        uct_cuda_pool_prefetch_to_complete((uintptr_t)batch->comps[index],
-                                           fetch);
+    const unsigned count     = batch->comp_count;
+    const unsigned far_count = batch->is_in_long_burst ? count : 0;
+    unsigned ahead;
+
+    for (unsigned i = 0; i < count; ++i) {
+        if ((i < far_count) && ((ahead = uct_cuda_pool_far_index(i)) < count)) {
+            uct_cuda_pool_prefetch_to_complete((uintptr_t)batch->comps[ahead],
+                                               UCT_CUDA_POOL_FETCH_FAR);
+        }
+
+        ahead = i + UCT_CUDA_POOL_PREFETCH_DISTANCE;
+        if (ahead < count) {
+            uct_cuda_pool_prefetch_to_complete((uintptr_t)batch->comps[ahead],
+                                               UCT_CUDA_POOL_FETCH_NEAR);
+        }
+
+        uct_cuda_pool_complete(batch->comps[i],
+                               batch->claims[batch->comp_claims[i]].status);
     }
 }
 
@@ -62,17 +75,7 @@ unsigned uct_cuda_pool_batch_retire(uct_cuda_pool_batch_t *batch)
         uct_cuda_pool_claim_settle(claim, batch->path);
     }
 
-    for (unsigned i = 0; i < batch->comp_count; ++i) {
-        if (batch->is_in_long_burst) {
-            prefetch(batch, uct_cuda_pool_far_index(i),
-                     UCT_CUDA_POOL_FETCH_FAR);
-        }
-
-        prefetch(batch, i + UCT_CUDA_POOL_PREFETCH_DISTANCE,
-                 UCT_CUDA_POOL_FETCH_NEAR);
-        uct_cuda_pool_complete(batch->comps[i],
-                               batch->claims[batch->comp_claims[i]].status);
-    }
+    call_completions(batch);
 
     ucs_carray_for_each(claim, batch->claims, batch->claim_count)
     {
