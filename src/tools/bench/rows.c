@@ -182,6 +182,8 @@ static const sweep_t sweeps[] = {
          TOOL_WORK_COPY_STREAM, 32, 4 * TOOL_MIB, true},
         {"ping-pong", "ping-pong-sizes", TOOL_WORK_PING_PONG, TOOL_METRIC_TIME,
          TOOL_WORK_COPY, 1, 4 * TOOL_MIB, false},
+        {"ping-pong-peer", "ping-pong-peer-sizes", TOOL_WORK_PING_PONG,
+         TOOL_METRIC_TIME, TOOL_WORK_COPY, 1, 4 * TOOL_MIB, true},
 };
 
 #define SWEEP_BYTES_IN_FLIGHT (64 * TOOL_MIB)
