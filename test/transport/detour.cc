@@ -79,6 +79,41 @@ std::vector<Block> many_blocks()
     return blocks;
 }
 
+/* The simulator has no context switch, but its copies can start as late. */
+void expect_detours_in_ping_pong(size_t size)
+{
+    constexpr unsigned ROUNDS = 20;
+    Pair pair(Level::UCP, {CUDA_SIM_ENV_DELAY_US "=1000"});
+    Connection back(pair.owner, pair.initiator);
+    Memory there    = pair.owner.allocate(Kind::VMM, size);
+    Memory sent     = pair.initiator.allocate(Kind::VMM, ROUNDS * size);
+    Memory returned = pair.initiator.allocate(Kind::VMM, sent.size);
+    Meter meter{&pair.initiator, &pair.owner};
+
+    pair.initiator.fill(sent, 1);
+    pair.owner.start([=, ep = back.endpoint] {
+        for (unsigned i = 0; i < ROUNDS; ++i) {
+            ucp().post_receive(Api::TAG, ep, there);
+            CHECK_OK(node().wait());
+            ucp().post_send(Api::TAG, ep, there);
+            CHECK_OK(node().wait());
+        }
+    });
+    pair.initiator.call([=, ep = pair.endpoint] {
+        for (size_t at = 0; at < sent.size; at += size) {
+            ucp().post_send(Api::TAG, ep, sent.slice(at, size));
+            CHECK_OK(node().wait());
+            ucp().post_receive(Api::TAG, ep, returned.slice(at, size));
+            CHECK_OK(node().wait());
+        }
+    });
+    pair.owner.finish();
+
+    EXPECT_TRUE(pair.initiator.holds(returned, 1));
+    meter.expect_carried(Kind::VMM, DIRECT, 2 * sent.size);
+    EXPECT_GT(meter["detour.host"], 0U);
+}
+
 } // namespace
 
 TEST(TransferDetour, CarriesLoneCopiesOfAnyLengthInItsRange)
@@ -224,40 +259,13 @@ TEST(TransferDetour, CopiesDirectlyWhenTheHostFails)
              });
 }
 
-/* The simulator has no context switch, but its copies can start as late. */
 TEST(TransferDetour, CarriesMessagesOfProcessesThatTakeTurns)
 {
-    for_each({size_t{1001}, 128 * KiB}, [](size_t size) {
-        constexpr unsigned ROUNDS = 20;
-        Pair pair(Level::UCP,
-                  {CUDA_SIM_ENV_DELAY_US "=1000", "UCX_RNDV_THRESH=0"});
-        Connection back(pair.owner, pair.initiator);
-        Memory there    = pair.owner.allocate(Kind::VMM, size);
-        Memory sent     = pair.initiator.allocate(Kind::VMM, ROUNDS * size);
-        Memory returned = pair.initiator.allocate(Kind::VMM, sent.size);
-        Meter meter{&pair.initiator, &pair.owner};
+    expect_detours_in_ping_pong(128 * KiB);
+}
 
-        pair.initiator.fill(sent, 1);
-        pair.owner.start([=, ep = back.endpoint] {
-            for (unsigned i = 0; i < ROUNDS; ++i) {
-                ucp().post_receive(Api::TAG, ep, there);
-                CHECK_OK(node().wait());
-                ucp().post_send(Api::TAG, ep, there);
-                CHECK_OK(node().wait());
-            }
-        });
-        pair.initiator.call([=, ep = pair.endpoint] {
-            for (size_t at = 0; at < sent.size; at += size) {
-                ucp().post_send(Api::TAG, ep, sent.slice(at, size));
-                CHECK_OK(node().wait());
-                ucp().post_receive(Api::TAG, ep, returned.slice(at, size));
-                CHECK_OK(node().wait());
-            }
-        });
-        pair.owner.finish();
-
-        EXPECT_TRUE(pair.initiator.holds(returned, 1));
-        meter.expect_carried(Kind::VMM, DIRECT, 2 * sent.size);
-        EXPECT_GT(meter["detour.host"], 0U);
-    });
+TEST(TransferDetour, CarriesTinyMessagesOfProcessesThatTakeTurns)
+{
+    need_ucx(20);
+    expect_detours_in_ping_pong(7);
 }
