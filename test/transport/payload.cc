@@ -129,15 +129,18 @@ TEST(TransferPayload, LandsWithTheDriverWhereTheKernelCannot)
 
 TEST(TransferPayload, LeavesManagedMemoryToTheDriver)
 {
-    need_simulator("count calls");
     SmallRequests small(100);
     Memory managed = small.initiator.create(Kind::MANAGED, 12 * small.size);
+    Meter meter{&small.initiator};
 
     CHECK_OK(small.move(get, managed));
     EXPECT_TRUE(small.initiator.read(managed) ==
                 pattern(2, small.local.size)
                         .substr(small.local.size - managed.size));
-    EXPECT_GE(small.initiator.calls("cuMemcpy2DAsync"), 12U);
+    meter.expect_carried(Kind::DEFAULT_POOL, "relay_host", small.local.size);
+    if (simulated()) {
+        EXPECT_GE(small.initiator.calls("cuMemcpy2DAsync"), 12U);
+    }
 }
 
 TEST(TransferPayload, LandsOnTwoGpus)
