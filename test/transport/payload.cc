@@ -95,6 +95,7 @@ TEST(TransferPayload, LandsManyRepliesWithOneLaunch)
     CHECK_OK(small.move(get));
     EXPECT_TRUE(small.initiator.holds(small.local, 2));
     EXPECT_LE(small.initiator.calls("cuLaunchKernel") +
+                      small.initiator.calls("cuMemcpyHtoDAsync") +
                       small.initiator.calls("cuMemcpy2DAsync"),
               COUNT / 4);
     /* A kernel there would cost a shared GPU a context switch. */

@@ -131,7 +131,7 @@ TEST(TransferRelay, BatchesScatteredBlocks)
 
         for (const char *function :
              {"cuLaunchKernel", "cuMemcpyAsync", "cuMemcpyDtoDAsync",
-              "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync"}) {
+              "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuMemcpy2DAsync"}) {
             copies += pair.owner.calls(function);
         }
         EXPECT_GT(copies, 0U);
