@@ -11,12 +11,15 @@
 #include "tools/common/board.h"
 #include "tools/common/text.h"
 
+#include <sched.h>
+
 typedef struct {
     unsigned rank;
     unsigned processes;
     tool_board_t *board;
     const tool_job_t *job;
     tool_result_t *result;
+    cpu_set_t cpus; /* before the main thread was pinned */
 } tool_peer_t;
 
 extern tool_peer_t tool_peer;

@@ -28,8 +28,12 @@ static void pin_main_thread(void)
     unsigned skipped = 0;
     cpu_set_t cpus;
 
-    if ((sched_getaffinity(0, sizeof(cpus), &cpus) != 0) ||
-        ((unsigned)CPU_COUNT(&cpus) < 4 * tool_peer.processes)) {
+    if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0) {
+        return;
+    }
+
+    tool_peer.cpus = cpus;
+    if ((unsigned)CPU_COUNT(&cpus) < 4 * tool_peer.processes) {
         return;
     }
 
