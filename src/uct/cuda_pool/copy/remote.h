@@ -74,7 +74,9 @@ typedef struct uct_cuda_pool_target {
 
 static inline void uct_cuda_pool_target_put(uct_cuda_pool_target_t *target)
 {
-    if (atomic_fetch_sub(&target->references, 1) == 1) {
+    /* Most keys have one holder, which needs no locked instruction. */
+    if ((target->references == 1) ||
+        (atomic_fetch_sub(&target->references, 1) == 1)) {
         target->destroy(target);
     }
 }

@@ -46,10 +46,12 @@ void uct_cuda_pool_pack(uct_cuda_pool_region_t *region, uint64_t address,
 {
     uct_cuda_pool_range_t range;
 
-    *key = (uct_cuda_pool_key_t){.version = UCT_CUDA_POOL_KEY_VERSION,
-                                 .owner   = uct_cuda_pool_self.id,
-                                 .machine = uct_cuda_pool_self.machine,
-                                 .epoch   = uct_cuda_pool_region_epoch};
+    /* Each message pays for this, and an initializer's `rep stos` is slow. */
+    explicit_bzero(key, sizeof(*key));
+    key->version = UCT_CUDA_POOL_KEY_VERSION;
+    key->owner   = uct_cuda_pool_self.id;
+    key->machine = uct_cuda_pool_self.machine;
+    key->epoch   = uct_cuda_pool_region_epoch;
     if (region == NULL) {
         key->cause = UCT_CUDA_POOL_CAUSE_EXPORT_FAILED;
         return;

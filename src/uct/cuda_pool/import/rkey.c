@@ -6,6 +6,8 @@
 
 #include <ucs/sys/math.h>
 
+#include <string.h>
+
 /* From any thread and with no lock, since the cache points to no key. */
 static void destroy(uct_cuda_pool_target_t *target)
 {
@@ -39,18 +41,19 @@ uct_cuda_pool_rkey_t *uct_cuda_pool_rkey_create(const uct_cuda_pool_key_t *key)
         return NULL;
     }
 
-    *rkey = (uct_cuda_pool_rkey_t){
-            .target       = {.references   = 1,
-                             .owner        = &peer->owner,
-                             .address      = key->ticket.address,
-                             .length       = key->ticket.length,
-                             .kind         = key->kind,
-                             .registration = key->ticket.registration,
-                             .destroy      = destroy},
-            .peer         = peer,
-            .described_to = key->ticket.address,
-            .epoch        = key->epoch,
-            .key          = *key};
+    /* Likewise: an initializer becomes a slow string instruction. */
+    explicit_bzero(rkey, offsetof(uct_cuda_pool_rkey_t, key));
+    atomic_init(&rkey->target.references, 1);
+    rkey->target.owner        = &peer->owner;
+    rkey->target.address      = key->ticket.address;
+    rkey->target.length       = key->ticket.length;
+    rkey->target.kind         = key->kind;
+    rkey->target.registration = key->ticket.registration;
+    rkey->target.destroy      = destroy;
+    rkey->peer                = peer;
+    rkey->described_to        = key->ticket.address;
+    rkey->epoch               = key->epoch;
+    rkey->key                 = *key;
     return rkey;
 }
 

@@ -42,7 +42,7 @@ typedef struct {
         double since;
     } ahead;
 
-    uct_cuda_pool_key_t key;
+    uct_cuda_pool_key_t key; /* comes last */
 } uct_cuda_pool_rkey_t;
 
 static inline uct_cuda_pool_rkey_t *

@@ -105,8 +105,9 @@ static bool accepts_without_socket(uct_cuda_pool_rkey_t *rkey,
 
 /* Whether the owner's buffers have lately been freed after one message each. */
 static bool is_short_lived(uct_cuda_pool_rkey_t *rkey,
-                           uct_cuda_pool_facts_t facts)
+                           uct_cuda_pool_link_t link)
 {
+    uct_cuda_pool_facts_t facts = uct_cuda_pool_rkey_facts(rkey, link, true);
     uct_cuda_pool_cache_t *cache = &rkey->peer->cache;
     bool is_refused;
 
@@ -176,7 +177,7 @@ static bool accepts(uct_cuda_pool_rkey_t *rkey, ucs_sys_device_t hint)
     facts = uct_cuda_pool_rkey_facts(rkey, link, is_mappable);
     if (is_mappable && facts.has_socket && (link != UCT_CUDA_POOL_LINK_NONE)) {
         facts.is_short_lived = rkey->is_short_lived =
-                is_short_lived(rkey, facts);
+                is_short_lived(rkey, link);
     }
 
     if (!is_mappable) {

@@ -48,7 +48,8 @@ void uct_cuda_pool_range_query(uint64_t address, uint64_t length,
     const uct_cuda_pool_mem_t *first = &range->first;
     uct_cuda_pool_mem_t mem;
 
-    *range = (uct_cuda_pool_range_t){.cause = UCT_CUDA_POOL_CAUSE_UNMAPPED};
+    explicit_bzero(range, sizeof(*range));
+    range->cause = UCT_CUDA_POOL_CAUSE_UNMAPPED;
     if (!uct_cuda_pool_range_is_valid(address, length)) {
         return;
     }
