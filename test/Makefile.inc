@@ -108,6 +108,7 @@ case_sources = \
     test/transport/relay.cc \
     test/transport/running_kernel.cc \
     test/transport/scale.cc \
+    test/transport/series.cc \
     test/transport/stopped_peer.cc \
     test/transport/successor.cc \
     test/transport/threads.cc \

@@ -23,6 +23,7 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/enable.h \
     src/uct/cuda_pool/ep.c \
     src/uct/cuda_pool/ep.h \
+    src/uct/cuda_pool/ep_burst.c \
     src/uct/cuda_pool/ep_list.c \
     src/uct/cuda_pool/ep_order.c \
     src/uct/cuda_pool/ep_rma.c \
@@ -92,6 +93,7 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/queue.c \
     src/uct/cuda_pool/copy/queue.h \
     src/uct/cuda_pool/copy/remote.h \
+    src/uct/cuda_pool/copy/series.h \
     src/uct/cuda_pool/copy/shared_gpu/detour.c \
     src/uct/cuda_pool/copy/shared_gpu/detour.h \
     src/uct/cuda_pool/copy/shared_gpu/staging.c \

@@ -106,7 +106,7 @@ void uct_cuda_pool_ep_note_failure(uct_cuda_pool_ep_t *ep, ucs_status_t status,
 
 void uct_cuda_pool_ep_call_error_handler(uct_cuda_pool_ep_t *ep);
 
-/* ep_rma.c: put and get. */
+/* ep_burst.c and ep_rma.c: put and get. */
 
 ucs_status_t uct_cuda_pool_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                                         size_t iovcnt, uint64_t remote_addr,
@@ -117,6 +117,12 @@ ucs_status_t uct_cuda_pool_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                                         size_t iovcnt, uint64_t remote_addr,
                                         uct_rkey_t rkey,
                                         uct_completion_t *comp);
+
+/* Either of them, the long way. */
+ucs_status_t uct_cuda_pool_ep_zcopy(uct_cuda_pool_ep_t *ep,
+                                    const uct_iov_t *iov, size_t iovcnt,
+                                    uint64_t remote, uct_rkey_t rkey,
+                                    uct_completion_t *comp, bool is_get);
 
 /* Sends it down its lane. UCS_ERR_NO_PROGRESS if it has to wait. */
 ucs_status_t uct_cuda_pool_ep_dispatch(uct_cuda_pool_ep_t *ep,

@@ -316,10 +316,10 @@ static ucs_status_t start(uct_cuda_pool_ep_t *ep, uct_cuda_pool_op_t *op,
     return status;
 }
 
-static UCS_F_NOINLINE ucs_status_t zcopy(uct_cuda_pool_ep_t *ep,
-                                         const uct_iov_t *iov, size_t iovcnt,
-                                         uint64_t remote, uct_rkey_t rkey,
-                                         uct_completion_t *comp, bool is_get)
+ucs_status_t uct_cuda_pool_ep_zcopy(uct_cuda_pool_ep_t *ep,
+                                    const uct_iov_t *iov, size_t iovcnt,
+                                    uint64_t remote, uct_rkey_t rkey,
+                                    uct_completion_t *comp, bool is_get)
 {
     static const uct_iov_t empty;
     const uct_iov_t *first = (iovcnt > 0) ? iov : &empty;
@@ -334,52 +334,4 @@ static UCS_F_NOINLINE ucs_status_t zcopy(uct_cuda_pool_ep_t *ep,
             first->buffer, ucx.ucs_status_string(status),
             ((status == UCS_INPROGRESS) && ep->is_blocked) ? ", deferred" : "");
     return status;
-}
-
-/*
- * All that most operations of a burst need. It keeps the operation in
- * registers: stores would queue behind UCP's, which miss the cache.
- */
-static UCS_F_ALWAYS_INLINE bool join_burst(uct_cuda_pool_ep_t *ep,
-                                           const uct_iov_t *iov, size_t iovcnt,
-                                           uint64_t remote, uct_rkey_t rkey,
-                                           uct_completion_t *comp, bool is_get)
-{
-    uct_cuda_pool_op_t op;
-
-    if (ucs_unlikely((iovcnt != 1) || (ep->only_queue == NULL) ||
-                     ep->is_blocked || (ep->peer_failure != UCS_OK) ||
-                     (ep->base.stats != NULL) ||
-                     uct_cuda_pool_log_is_on(UCS_LOG_LEVEL_TRACE_DATA))) {
-        return false;
-    }
-
-    uct_cuda_pool_op_init(iov, remote, rkey, comp, is_get, &op);
-    return ucs_likely((op.length > 0) && uct_cuda_pool_op_is_within_key(&op) &&
-                      (op.region != NULL) &&
-                      uct_cuda_pool_region_holds(op.region, op.local,
-                                                 op.length)) &&
-           uct_cuda_pool_op_join(&op, ep->only_queue, &ep->poster);
-}
-
-ucs_status_t uct_cuda_pool_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
-                                        size_t iovcnt, uint64_t remote_addr,
-                                        uct_rkey_t rkey, uct_completion_t *comp)
-{
-    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
-
-    return join_burst(ep, iov, iovcnt, remote_addr, rkey, comp, false) ?
-                   UCS_INPROGRESS :
-                   zcopy(ep, iov, iovcnt, remote_addr, rkey, comp, false);
-}
-
-ucs_status_t uct_cuda_pool_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
-                                        size_t iovcnt, uint64_t remote_addr,
-                                        uct_rkey_t rkey, uct_completion_t *comp)
-{
-    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
-
-    return join_burst(ep, iov, iovcnt, remote_addr, rkey, comp, true) ?
-                   UCS_INPROGRESS :
-                   zcopy(ep, iov, iovcnt, remote_addr, rkey, comp, true);
 }

@@ -47,18 +47,19 @@ void uct_cuda_pool_batch_fail(uct_cuda_pool_batch_t *batch, ucs_status_t status)
 
 static void call_completions(const uct_cuda_pool_batch_t *batch)
 {
-    const unsigned count     = batch->comp_count;
-    const unsigned far_count = batch->is_in_long_burst ? count : 0;
+    const unsigned count      = batch->comp_count;
+    const unsigned cold_count = batch->is_in_long_burst ? count : 0;
     unsigned ahead;
 
     for (unsigned i = 0; i < count; ++i) {
-        if ((i < far_count) && ((ahead = uct_cuda_pool_far_index(i)) < count)) {
+        if ((i < cold_count) &&
+            ((ahead = uct_cuda_pool_far_index(i)) < count)) {
             uct_cuda_pool_prefetch_to_complete((uintptr_t)batch->comps[ahead],
                                                UCT_CUDA_POOL_FETCH_FAR);
         }
 
         ahead = i + UCT_CUDA_POOL_PREFETCH_DISTANCE;
-        if (ahead < count) {
+        if (ahead < cold_count) {
             uct_cuda_pool_prefetch_to_complete((uintptr_t)batch->comps[ahead],
                                                UCT_CUDA_POOL_FETCH_NEAR);
         }

@@ -38,6 +38,7 @@ typedef struct {
     unsigned pieces; /* at least one for each operation */
     unsigned max_pieces;
     uint64_t bytes;
+    uint64_t max_bytes;
     unsigned span_count;
     unsigned comp_count;
     unsigned group_count;

@@ -159,10 +159,19 @@ static bool start_waiting(uct_cuda_pool_queue_t *queue)
     return queue->waiting_count == 0;
 }
 
+void uct_cuda_pool_queue_end_series(uct_cuda_pool_queue_t *queue)
+{
+    if (queue->series.poster != NULL) {
+        queue->gather.has_new_posts |=
+                uct_cuda_pool_series_end(&queue->series, queue->open);
+    }
+}
+
 void uct_cuda_pool_queue_close_batch(uct_cuda_pool_queue_t *queue)
 {
     uct_cuda_pool_batch_t *batch = queue->open;
 
+    uct_cuda_pool_queue_end_series(queue);
     if (batch != NULL) {
         /* So that a long list can take the place of the one before. */
         if (batch->is_in_long_burst &&
@@ -185,6 +194,7 @@ void uct_cuda_pool_queue_close_batch(uct_cuda_pool_queue_t *queue)
 /* A batch that cannot start yet stays open, and goes on filling. */
 static void launch(uct_cuda_pool_queue_t *queue)
 {
+    uct_cuda_pool_queue_end_series(queue);
     if (start_waiting(queue) && (queue->open != NULL) &&
         (queue->stream.running_count < MAX_BATCHES / 2) &&
         uct_cuda_pool_stream_has_room(&queue->stream, queue->open)) {
@@ -274,8 +284,10 @@ static bool open_batch(uct_cuda_pool_queue_t *queue,
                               batch->is_in_long_burst ?
                                       UCT_CUDA_POOL_LONG_BATCH_PIECES :
                                       UCT_CUDA_POOL_BATCH_PIECES;
-    queue->open             = batch;
-    queue->gather.poster    = pthread_self();
+    batch->max_bytes =
+            batch->is_in_long_burst ? UINT64_MAX : UCT_CUDA_POOL_BATCH_BYTES;
+    queue->open          = batch;
+    queue->gather.poster = pthread_self();
     ++queue->batch_count;
     if (queue->waiting_count == 0) {
         queue->position.oldest_unlaunched = batch->stamp;
@@ -354,6 +366,7 @@ static bool has_expected_burst(const uct_cuda_pool_queue_t *queue)
 /* Returns whether the open batch was left to gather. */
 static bool advance(uct_cuda_pool_queue_t *queue)
 {
+    uct_cuda_pool_queue_end_series(queue);
     collect_ended(queue);
     if (start_waiting(queue) && (queue->open != NULL) &&
         !has_expected_burst(queue) &&

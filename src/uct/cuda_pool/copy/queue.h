@@ -12,6 +12,7 @@
 #include "barrier.h"
 #include "gather.h"
 #include "prefetch.h"
+#include "series.h"
 
 /* The queues of one worker, or of the relay's thread, which alone uses them. */
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
     unsigned spare_count;
     uct_cuda_pool_span_list_t *spare_list; /* may be NULL */
 
+    uct_cuda_pool_series_t series; /* at the end of the open batch */
     uct_cuda_pool_gather_t gather;
     uct_cuda_pool_position_t position;
     uct_cuda_pool_stream_t stream;
@@ -81,9 +83,12 @@ int uct_cuda_pool_queue_group(uct_cuda_pool_queue_t *queue,
                               uct_cuda_pool_poster_t *poster, uint64_t length,
                               uct_cuda_pool_method_t method);
 
+/* Before anything else counts or adds to the open batch's copies. */
+void uct_cuda_pool_queue_end_series(uct_cuda_pool_queue_t *queue);
+
 /* The open batch's group that one more copy can share, or -1. */
 static UCS_F_ALWAYS_INLINE int
-uct_cuda_pool_queue_find_group(const uct_cuda_pool_queue_t *queue,
+uct_cuda_pool_queue_find_group(uct_cuda_pool_queue_t *queue,
                                const uct_cuda_pool_target_t *target,
                                const uct_cuda_pool_poster_t *poster,
                                uint64_t length, uct_cuda_pool_method_t method)
@@ -91,6 +96,10 @@ uct_cuda_pool_queue_find_group(const uct_cuda_pool_queue_t *queue,
     const uct_cuda_pool_batch_t *batch = queue->open;
     unsigned hint =
             atomic_load_explicit(&target->group_hint, memory_order_relaxed);
+
+    if (ucs_unlikely(queue->series.poster != NULL)) {
+        uct_cuda_pool_queue_end_series(queue);
+    }
 
     return ((batch != NULL) && (batch->method == method) &&
             (hint < batch->group_count) &&
@@ -109,6 +118,7 @@ static inline void uct_cuda_pool_queue_lengthen(uct_cuda_pool_queue_t *queue)
 
     if ((batch != NULL) && (batch->max_pieces == UCT_CUDA_POOL_BATCH_PIECES)) {
         batch->max_pieces       = UCT_CUDA_POOL_LONG_BATCH_PIECES;
+        batch->max_bytes        = UINT64_MAX;
         batch->is_in_long_burst = true;
     }
 }
@@ -127,8 +137,7 @@ uct_cuda_pool_queue_add(uct_cuda_pool_queue_t *queue, int group,
     uct_cuda_pool_batch_add(batch, group, span, comp);
     queue->gather.has_new_posts = true;
     if ((batch->pieces >= batch->max_pieces) ||
-        ((batch->bytes >= UCT_CUDA_POOL_BATCH_BYTES) &&
-         !batch->is_in_long_burst)) {
+        (batch->bytes >= batch->max_bytes)) {
         uct_cuda_pool_queue_close_batch(queue);
     }
 }
