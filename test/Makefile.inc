@@ -102,6 +102,7 @@ case_sources = \
     test/transport/mailbox.cc \
     test/transport/model.cc \
     test/transport/notices.cc \
+    test/transport/pacing.cc \
     test/transport/payload.cc \
     test/transport/peer_access.cc \
     test/transport/peer_failure.cc \

@@ -81,6 +81,7 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/copy/barrier.h \
     src/uct/cuda_pool/copy/batch.c \
     src/uct/cuda_pool/copy/batch.h \
+    src/uct/cuda_pool/copy/busy.h \
     src/uct/cuda_pool/copy/gather.h \
     src/uct/cuda_pool/copy/group.c \
     src/uct/cuda_pool/copy/group.h \

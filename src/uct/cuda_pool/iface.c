@@ -277,7 +277,7 @@ static ucs_status_t iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
 static ucs_status_t iface_event_arm(uct_iface_h tl_iface, unsigned events)
 {
     uct_cuda_pool_worker_t *worker = uct_cuda_pool_worker(tl_iface);
-    double delay;
+    double delay, yield;
 
     if (uct_cuda_pool_self.is_forked) {
         return UCS_OK;
@@ -294,14 +294,20 @@ static ucs_status_t iface_event_arm(uct_iface_h tl_iface, unsigned events)
         delay = ucs_min(delay, IN_FLIGHT_CHECK);
     }
 
-    return ((delay > 0) && ucs_list_is_empty(&worker->failed_eps) &&
-            (uct_cuda_pool_wakeup_arm(
-                     &worker->wakeup, delay,
-                     !ucs_list_is_empty(&worker->relay.channels)) == UCS_OK)) ?
+    yield = uct_cuda_pool_copier_yield(&worker->copier);
+    delay = ucs_min(delay, yield);
+    if ((delay <= 0) || !ucs_list_is_empty(&worker->failed_eps) ||
+        (uct_cuda_pool_wakeup_arm(
+                 &worker->wakeup, delay,
+                 !ucs_list_is_empty(&worker->relay.channels)) != UCS_OK)) {
+        return UCS_ERR_BUSY;
+    }
+
+    return (yield != UCT_CUDA_POOL_NEVER) ?
+                   UCS_OK :
                    uct_cuda_pool_copier_arm(&worker->copier,
                                             uct_cuda_pool_wakeup_signal,
-                                            &worker->wakeup) :
-                   UCS_ERR_BUSY;
+                                            &worker->wakeup);
 }
 
 static void iface_close(uct_iface_h tl_iface)

@@ -78,9 +78,9 @@ typedef struct {
     uint64_t kernel_max_size;       /* a larger one is the driver's */
     unsigned long kernel_min_batch; /* and so is a smaller batch */
     unsigned kernel_max_blocks;
-    unsigned eager_count; /* this many start alone; then they gather */
-    bool avoids_busy_gpu; /* a small one is the driver's while kernels wait */
-    bool takes_turns;     /* with the peer, at a context switch each time */
+    unsigned eager_count;     /* this many start alone; then they gather */
+    bool avoids_busy_gpu;     /* launches less while kernels have to wait */
+    bool takes_turns;         /* with the peer, at a context switch each time */
     uint64_t detour_max_size; /* up to which they may go through the host */
 } uct_cuda_pool_policy_t;
 

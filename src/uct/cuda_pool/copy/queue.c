@@ -17,6 +17,9 @@
 /* A burst is launched at least this often, in seconds. */
 #define GATHER_LIMIT 100e-6
 
+/* Fewer copies are over before another thread would wake again. */
+#define MIN_BURST 8
+
 /* Being woken by the driver takes longer than most batches run. */
 #define SPIN_BEFORE_SLEEP 50e-6
 
@@ -173,8 +176,11 @@ void uct_cuda_pool_queue_close_batch(uct_cuda_pool_queue_t *queue)
 
     uct_cuda_pool_queue_end_series(queue);
     if (batch != NULL) {
-        /* So that a long list can take the place of the one before. */
-        if (batch->is_in_long_burst &&
+        /*
+         * So that a long list can take the place of the one before, and a
+         * burst's first copy can show that the GPU is busy.
+         */
+        if ((batch->is_in_long_burst || (queue->stream.running_count == 1)) &&
             (batch->span_count > UCT_CUDA_POOL_BATCH_PIECES / 2)) {
             collect_ended(queue);
         }
@@ -235,7 +241,8 @@ void uct_cuda_pool_queue_kick(uct_cuda_pool_queue_t *queue, uint64_t length)
     } else if ((queue->open->groups->op_count == 1) &&
                (queue->open->group_count == 1) &&
                (stream->running_count < stream->policy.eager_count)) {
-        if (uct_cuda_pool_detour_expected_spans(&stream->detour) > 1) {
+        if ((uct_cuda_pool_detour_expected_spans(&stream->detour) > 1) ||
+            (uct_cuda_pool_is_busy(&stream->busy) && stream->busy.has_bursts)) {
             queue->gather.launched_at = uct_cuda_pool_now();
         } else {
             launch(queue);
@@ -247,6 +254,22 @@ bool uct_cuda_pool_queue_is_full(const uct_cuda_pool_queue_t *queue)
 {
     return (queue->batch_count >= MAX_BATCHES) ||
            (queue->waiting_count >= MAX_WAITING);
+}
+
+static void set_limits(uct_cuda_pool_queue_t *queue,
+                       uct_cuda_pool_batch_t *batch)
+{
+    bool is_long = batch->is_in_long_burst ||
+                   uct_cuda_pool_is_busy(&queue->stream.busy);
+
+    batch->max_bytes = is_long ? UINT64_MAX : UCT_CUDA_POOL_BATCH_BYTES;
+    if ((batch->method == UCT_CUDA_POOL_METHOD_DRIVER) ||
+        !uct_cuda_pool_stream_has_kernel(&queue->stream)) {
+        batch->max_pieces = UCT_CUDA_POOL_DRIVER_BATCH_PIECES;
+    } else {
+        batch->max_pieces = is_long ? UCT_CUDA_POOL_LONG_BATCH_PIECES :
+                                      UCT_CUDA_POOL_BATCH_PIECES;
+    }
 }
 
 static bool open_batch(uct_cuda_pool_queue_t *queue,
@@ -278,14 +301,7 @@ static bool open_batch(uct_cuda_pool_queue_t *queue,
     batch->group_count      = 0;
     batch->stamp            = uct_cuda_pool_next_stamp;
     batch->is_in_long_burst = (++queue->copier->batch_count > SHORT_BURST);
-    batch->max_pieces       = ((method == UCT_CUDA_POOL_METHOD_DRIVER) ||
-                         !uct_cuda_pool_stream_has_kernel(&queue->stream)) ?
-                                      UCT_CUDA_POOL_DRIVER_BATCH_PIECES :
-                              batch->is_in_long_burst ?
-                                      UCT_CUDA_POOL_LONG_BATCH_PIECES :
-                                      UCT_CUDA_POOL_BATCH_PIECES;
-    batch->max_bytes =
-            batch->is_in_long_burst ? UINT64_MAX : UCT_CUDA_POOL_BATCH_BYTES;
+    set_limits(queue, batch);
     queue->open          = batch;
     queue->gather.poster = pthread_self();
     ++queue->batch_count;
@@ -378,10 +394,27 @@ static bool advance(uct_cuda_pool_queue_t *queue)
     return false;
 }
 
+/* That thread needs the worker's lock for each post, and we hold it. */
+static bool is_filled_by_other_thread(uct_cuda_pool_queue_t *queue)
+{
+    if ((queue->open == NULL) ||
+        pthread_equal(queue->gather.poster, pthread_self())) {
+        return false;
+    }
+
+    uct_cuda_pool_queue_end_series(queue);
+    return (queue->open->pieces >= MIN_BURST) &&
+           uct_cuda_pool_gather_holds(&queue->gather, GATHER_LIMIT);
+}
+
 static unsigned progress(uct_cuda_pool_queue_t *queue)
 {
     unsigned count = 0;
     uct_cuda_pool_batch_t *batch;
+
+    if (is_filled_by_other_thread(queue)) {
+        return 0;
+    }
 
     advance(queue);
     while ((batch = first(&queue->ended)) != NULL) {
@@ -409,6 +442,19 @@ unsigned uct_cuda_pool_copier_progress(uct_cuda_pool_copier_t *copier)
     }
 
     return count;
+}
+
+double uct_cuda_pool_copier_yield(uct_cuda_pool_copier_t *copier)
+{
+    uct_cuda_pool_queue_t *queue;
+
+    ucs_list_for_each(queue, &copier->queues, link) {
+        if (is_filled_by_other_thread(queue)) {
+            return GATHER_LIMIT;
+        }
+    }
+
+    return UCT_CUDA_POOL_NEVER;
 }
 
 static bool can_sleep(uct_cuda_pool_queue_t *queue, CUhostFn wake, void *arg)

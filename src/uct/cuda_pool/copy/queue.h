@@ -60,6 +60,12 @@ void uct_cuda_pool_copier_launch_local(uct_cuda_pool_copier_t *copier);
 
 unsigned uct_cuda_pool_copier_progress(uct_cuda_pool_copier_t *copier);
 
+/*
+ * While another thread posts a burst: for how many seconds to leave the copier
+ * to it, with no need to arm. Otherwise UCT_CUDA_POOL_NEVER.
+ */
+double uct_cuda_pool_copier_yield(uct_cuda_pool_copier_t *copier);
+
 /* UCS_ERR_BUSY if progress has work; otherwise `wake` is called when it has. */
 ucs_status_t uct_cuda_pool_copier_arm(uct_cuda_pool_copier_t *copier,
                                       CUhostFn wake, void *arg);

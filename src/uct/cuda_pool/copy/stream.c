@@ -19,13 +19,6 @@
 /* A kernel that faults never sets its flag, so ask the stream now and then. */
 #define FLAG_POLLS_PER_QUERY 1024
 
-/*
- * One block that takes this long had to wait for the application's kernels. A
- * small driver copy does not, so that many of them are made next.
- */
-#define BUSY_GPU_DELAY 25e-6
-#define KERNEL_PAUSE   256U
-
 void uct_cuda_pool_stream_init(uct_cuda_pool_stream_t *stream,
                                const uct_cuda_pool_context_t *context,
                                uct_cuda_pool_link_t link)
@@ -217,9 +210,9 @@ static bool try_kernel(uct_cuda_pool_stream_t *stream,
         return false;
     }
 
-    if ((stream->kernel_pause > 0) && (batch->span_count == 1) &&
+    /* A small driver copy does not wait for the application's kernels. */
+    if (uct_cuda_pool_is_busy(&stream->busy) && (batch->span_count == 1) &&
         (batch->bytes <= UCT_CUDA_POOL_PIECE_SIZE)) {
-        --stream->kernel_pause;
         return false;
     }
 
@@ -317,6 +310,7 @@ void uct_cuda_pool_stream_launch(uct_cuda_pool_stream_t *stream,
         stream->driver_copies += batch->span_count;
     }
 
+    uct_cuda_pool_busy_note_launch(&stream->busy, batch->span_count);
     batch->launched_at = uct_cuda_pool_now();
 }
 
@@ -373,10 +367,10 @@ static CUresult query(const uct_cuda_pool_stream_t *stream,
 static void note_end(uct_cuda_pool_stream_t *stream,
                      const uct_cuda_pool_batch_t *batch)
 {
-    if (stream->policy.avoids_busy_gpu &&
-        (batch->signal == UCT_CUDA_POOL_SIGNAL_FLAG) &&
-        (batch->block_count == 1) && (batch->waited > BUSY_GPU_DELAY)) {
-        stream->kernel_pause = KERNEL_PAUSE;
+    if (stream->policy.avoids_busy_gpu && batch->is_alone &&
+        (batch->path == UCT_CUDA_POOL_PATH_KERNEL) &&
+        (batch->block_count == 1)) {
+        uct_cuda_pool_busy_note_block(&stream->busy, batch->waited);
     }
 
     if (batch->signal != UCT_CUDA_POOL_SIGNAL_NONE) {

@@ -5,6 +5,7 @@
 #ifndef UCT_CUDA_POOL_STREAM_H
 #define UCT_CUDA_POOL_STREAM_H
 
+#include "busy.h"
 #include "shared_gpu/detour.h"
 
 /* The lists of the batches that are running, in pieces. */
@@ -32,7 +33,7 @@ typedef struct {
     unsigned flag_polls;
     unsigned running_count;
     unsigned driver_copies; /* that are running */
-    unsigned kernel_pause;  /* small copies left that are to go to the driver */
+    uct_cuda_pool_busy_t busy;
     uct_cuda_pool_detour_t detour;
 } uct_cuda_pool_stream_t;
 
