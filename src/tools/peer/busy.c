@@ -62,7 +62,8 @@ static void *launch_kernels(void *arg)
     const tool_kernel_t *kernel = busy.kernel;
 
     /* On the main thread's CPU, it would let the GPU run dry. */
-    (void)sched_setaffinity(0, sizeof(tool_peer.cpus), &tool_peer.cpus);
+    (void)sched_setaffinity(0, sizeof(tool_peer.spare_cpus),
+                            &tool_peer.spare_cpus);
     TOOL_CUDA(cuCtxSetCurrent, tool_gpu.context);
     for (unsigned long i = 0; !atomic_load(&busy.stop); ++i) {
         CUevent event = busy.events[i % QUEUE_DEPTH];

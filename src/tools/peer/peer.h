@@ -19,7 +19,7 @@ typedef struct {
     tool_board_t *board;
     const tool_job_t *job;
     tool_result_t *result;
-    cpu_set_t cpus; /* before the main thread was pinned */
+    cpu_set_t spare_cpus; /* those that the main thread is not pinned to */
 } tool_peer_t;
 
 extern tool_peer_t tool_peer;

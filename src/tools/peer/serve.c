@@ -32,7 +32,7 @@ static void pin_main_thread(void)
         return;
     }
 
-    tool_peer.cpus = cpus;
+    tool_peer.spare_cpus = cpus;
     if ((unsigned)CPU_COUNT(&cpus) < 4 * tool_peer.processes) {
         return;
     }
@@ -44,6 +44,7 @@ static void pin_main_thread(void)
         }
     }
 
+    CPU_XOR(&tool_peer.spare_cpus, &tool_peer.spare_cpus, &cpus);
     (void)sched_setaffinity(0, sizeof(cpus), &cpus);
 }
 
