@@ -110,11 +110,16 @@ static UCS_F_ALWAYS_INLINE bool join_burst(uct_cuda_pool_ep_t *ep,
            uct_cuda_pool_op_join(&op, ep->only_queue, &ep->poster);
 }
 
-/* Not inlined, so that a series pays for none of its registers. */
-static UCS_F_NOINLINE ucs_status_t post(uct_cuda_pool_ep_t *ep,
-                                        const uct_iov_t *iov, size_t iovcnt,
-                                        uint64_t remote, uct_rkey_t rkey,
-                                        uct_completion_t *comp, bool is_get)
+static UCS_F_NOINLINE ucs_status_t prefetch(uct_cuda_pool_queue_t *queue,
+                                            const uct_completion_t *comp)
+{
+    uct_cuda_pool_trail_follow(&queue->trail, comp);
+    return UCS_INPROGRESS;
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_t
+post(uct_cuda_pool_ep_t *ep, const uct_iov_t *iov, size_t iovcnt,
+     uint64_t remote, uct_rkey_t rkey, uct_completion_t *comp, bool is_get)
 {
     const uct_cuda_pool_batch_t *batch;
 
@@ -123,14 +128,36 @@ static UCS_F_NOINLINE ucs_status_t post(uct_cuda_pool_ep_t *ep,
                                       is_get);
     }
 
-    /* A long burst waits for memory, and has to prefetch. */
     batch = ep->only_queue->open;
-    if ((batch != NULL) && !batch->is_in_long_burst &&
-        (batch->span_count % SERIES_LEAD == 0)) {
+    if ((batch != NULL) && (batch->span_count % SERIES_LEAD == 0)) {
         begin_series(ep, iov, (const uct_cuda_pool_target_t *)rkey);
     }
 
     return UCS_INPROGRESS;
+}
+
+/* These are apart, so that a series pays for none of their registers. */
+static UCS_F_NOINLINE ucs_status_t post_put(uct_cuda_pool_ep_t *ep,
+                                            const uct_iov_t *iov, size_t iovcnt,
+                                            uint64_t remote, uct_rkey_t rkey,
+                                            uct_completion_t *comp)
+{
+    return post(ep, iov, iovcnt, remote, rkey, comp, false);
+}
+
+static UCS_F_NOINLINE ucs_status_t post_get(uct_cuda_pool_ep_t *ep,
+                                            const uct_iov_t *iov, size_t iovcnt,
+                                            uint64_t remote, uct_rkey_t rkey,
+                                            uct_completion_t *comp)
+{
+    return post(ep, iov, iovcnt, remote, rkey, comp, true);
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_t on_joined(uct_cuda_pool_queue_t *queue,
+                                                  const uct_completion_t *comp)
+{
+    return queue->open->is_in_long_burst ? prefetch(queue, comp) :
+                                           UCS_INPROGRESS;
 }
 
 ucs_status_t uct_cuda_pool_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
@@ -140,8 +167,8 @@ ucs_status_t uct_cuda_pool_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
     uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
 
     return join_series(ep, iov, iovcnt, remote_addr, rkey, comp, false) ?
-                   UCS_INPROGRESS :
-                   post(ep, iov, iovcnt, remote_addr, rkey, comp, false);
+                   on_joined(ep->only_queue, comp) :
+                   post_put(ep, iov, iovcnt, remote_addr, rkey, comp);
 }
 
 ucs_status_t uct_cuda_pool_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
@@ -151,6 +178,6 @@ ucs_status_t uct_cuda_pool_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
     uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
 
     return join_series(ep, iov, iovcnt, remote_addr, rkey, comp, true) ?
-                   UCS_INPROGRESS :
-                   post(ep, iov, iovcnt, remote_addr, rkey, comp, true);
+                   on_joined(ep->only_queue, comp) :
+                   post_get(ep, iov, iovcnt, remote_addr, rkey, comp);
 }
