@@ -31,6 +31,9 @@
 /* A context that fails sends no signal, so a sleeper looks this often. */
 #define IN_FLIGHT_CHECK 0.25
 
+/* Likewise for the end of another thread's burst. */
+#define BURST_CHECK 100e-6
+
 typedef struct {
     uct_cuda_pool_worker_t worker;
     uct_cuda_pool_address_t address;
@@ -277,7 +280,8 @@ static ucs_status_t iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
 static ucs_status_t iface_event_arm(uct_iface_h tl_iface, unsigned events)
 {
     uct_cuda_pool_worker_t *worker = uct_cuda_pool_worker(tl_iface);
-    double delay, yield;
+    double delay;
+    bool yields;
 
     if (uct_cuda_pool_self.is_forked) {
         return UCS_OK;
@@ -294,8 +298,11 @@ static ucs_status_t iface_event_arm(uct_iface_h tl_iface, unsigned events)
         delay = ucs_min(delay, IN_FLIGHT_CHECK);
     }
 
-    yield = uct_cuda_pool_copier_yield(&worker->copier);
-    delay = ucs_min(delay, yield);
+    yields = uct_cuda_pool_copier_yields(&worker->copier);
+    if (yields) {
+        delay = ucs_min(delay, BURST_CHECK);
+    }
+
     if ((delay <= 0) || !ucs_list_is_empty(&worker->failed_eps) ||
         (uct_cuda_pool_wakeup_arm(
                  &worker->wakeup, delay,
@@ -303,11 +310,10 @@ static ucs_status_t iface_event_arm(uct_iface_h tl_iface, unsigned events)
         return UCS_ERR_BUSY;
     }
 
-    return (yield != UCT_CUDA_POOL_NEVER) ?
-                   UCS_OK :
-                   uct_cuda_pool_copier_arm(&worker->copier,
-                                            uct_cuda_pool_wakeup_signal,
-                                            &worker->wakeup);
+    return yields ? UCS_OK :
+                    uct_cuda_pool_copier_arm(&worker->copier,
+                                             uct_cuda_pool_wakeup_signal,
+                                             &worker->wakeup);
 }
 
 static void iface_close(uct_iface_h tl_iface)

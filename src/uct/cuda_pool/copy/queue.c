@@ -20,6 +20,9 @@
 /* Fewer copies are over before another thread would wake again. */
 #define MIN_BURST 8
 
+/* That thread still makes progress this often, in seconds. */
+#define YIELD_LIMIT 1e-3
+
 /* Being woken by the driver takes longer than most batches run. */
 #define SPIN_BEFORE_SLEEP 50e-6
 
@@ -394,7 +397,6 @@ static bool advance(uct_cuda_pool_queue_t *queue)
     return false;
 }
 
-/* That thread needs the worker's lock for each post, and we hold it. */
 static bool is_filled_by_other_thread(uct_cuda_pool_queue_t *queue)
 {
     if ((queue->open == NULL) ||
@@ -404,17 +406,41 @@ static bool is_filled_by_other_thread(uct_cuda_pool_queue_t *queue)
 
     uct_cuda_pool_queue_end_series(queue);
     return (queue->open->pieces >= MIN_BURST) &&
-           uct_cuda_pool_gather_holds(&queue->gather, GATHER_LIMIT);
+           uct_cuda_pool_gather_holds(&queue->gather, UCT_CUDA_POOL_NEVER);
+}
+
+bool uct_cuda_pool_copier_yields(uct_cuda_pool_copier_t *copier)
+{
+    bool goes_on = pthread_equal(copier->yield.thread, pthread_self());
+    double now   = goes_on ? uct_cuda_pool_now() : 0;
+    uct_cuda_pool_queue_t *queue;
+
+    /* Even a look at a queue takes it from the other thread's cache. */
+    if (goes_on && (now < copier->yield.next_look)) {
+        return true;
+    }
+
+    if (goes_on && (now - copier->yield.since > YIELD_LIMIT)) {
+        return false;
+    }
+
+    ucs_list_for_each(queue, &copier->queues, link) {
+        if (is_filled_by_other_thread(queue)) {
+            now                     = uct_cuda_pool_now();
+            copier->yield.thread    = pthread_self();
+            copier->yield.since     = goes_on ? copier->yield.since : now;
+            copier->yield.next_look = now + UCT_CUDA_POOL_GATHER_FOREIGN_GAP;
+            return true;
+        }
+    }
+
+    return false;
 }
 
 static unsigned progress(uct_cuda_pool_queue_t *queue)
 {
     unsigned count = 0;
     uct_cuda_pool_batch_t *batch;
-
-    if (is_filled_by_other_thread(queue)) {
-        return 0;
-    }
 
     advance(queue);
     while ((batch = first(&queue->ended)) != NULL) {
@@ -435,6 +461,11 @@ unsigned uct_cuda_pool_copier_progress(uct_cuda_pool_copier_t *copier)
     unsigned count = 0;
     uct_cuda_pool_queue_t *queue;
 
+    if (uct_cuda_pool_copier_yields(copier)) {
+        return 0;
+    }
+
+    copier->yield.thread = 0;
     ucs_list_for_each(queue, &copier->queues, link) {
         if (queue->batch_count > 0) {
             count += progress(queue);
@@ -442,19 +473,6 @@ unsigned uct_cuda_pool_copier_progress(uct_cuda_pool_copier_t *copier)
     }
 
     return count;
-}
-
-double uct_cuda_pool_copier_yield(uct_cuda_pool_copier_t *copier)
-{
-    uct_cuda_pool_queue_t *queue;
-
-    ucs_list_for_each(queue, &copier->queues, link) {
-        if (is_filled_by_other_thread(queue)) {
-            return GATHER_LIMIT;
-        }
-    }
-
-    return UCT_CUDA_POOL_NEVER;
 }
 
 static bool can_sleep(uct_cuda_pool_queue_t *queue, CUhostFn wake, void *arg)

@@ -18,6 +18,12 @@
 typedef struct {
     ucs_list_link_t queues;
     size_t batch_count;
+    /* Of a thread that has made no progress, for another's burst. */
+    struct {
+        pthread_t thread; /* 0 if none */
+        double since;
+        double next_look;
+    } yield;
 } uct_cuda_pool_copier_t;
 
 typedef struct {
@@ -61,10 +67,10 @@ void uct_cuda_pool_copier_launch_local(uct_cuda_pool_copier_t *copier);
 unsigned uct_cuda_pool_copier_progress(uct_cuda_pool_copier_t *copier);
 
 /*
- * While another thread posts a burst: for how many seconds to leave the copier
- * to it, with no need to arm. Otherwise UCT_CUDA_POOL_NEVER.
+ * Whether to leave the copier to another thread, whose burst needs the worker's
+ * lock for each post. Nothing will tell when that is over.
  */
-double uct_cuda_pool_copier_yield(uct_cuda_pool_copier_t *copier);
+bool uct_cuda_pool_copier_yields(uct_cuda_pool_copier_t *copier);
 
 /* UCS_ERR_BUSY if progress has work; otherwise `wake` is called when it has. */
 ucs_status_t uct_cuda_pool_copier_arm(uct_cuda_pool_copier_t *copier,
