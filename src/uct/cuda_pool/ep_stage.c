@@ -261,7 +261,8 @@ static unsigned progress(uct_cuda_pool_ep_t *ep)
         end(frag);
     }
 
-    if ((count == 0) && (frag != NULL)) {
+    /* Helping takes so long that the GPU and the owner would run dry. */
+    if ((count == 0) && (frag != NULL) && ucs_list_is_empty(&ep->stage.sent)) {
         uct_cuda_pool_cpu_copies_help();
     }
 

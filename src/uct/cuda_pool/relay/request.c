@@ -5,6 +5,9 @@
 /* How many waiting requests an operation looks at for one to join. */
 #define JOIN_DEPTH 256
 
+/* A request completes as a whole, and the CPU's copies are to overlap it. */
+#define MAX_STAGED_BYTES (4 * UCS_MBYTE)
+
 void uct_cuda_pool_relay_req_stop(uct_cuda_pool_relay_req_t *req)
 {
     if (req->is_uncut) {
@@ -58,6 +61,7 @@ static bool can_join(const uct_cuda_pool_relay_req_t *req,
 {
     return (req->op.target == op->target) && (req->op.region == op->region) &&
            !req->is_started && !op->is_at_base &&
+           (!op->is_staged || (req->group.bytes < MAX_STAGED_BYTES)) &&
            (req->group.op_count < UCT_CUDA_POOL_MAX_MOVES) &&
            (req->op.context == op->context) && (req->op.is_get == op->is_get) &&
            (req->op.is_for_driver == op->is_for_driver);
