@@ -7,6 +7,7 @@
 #include <cuda_pool/base/descriptor.h>
 #include <cuda_pool/wire/mailbox.h>
 
+#include <sched.h>
 #include <unistd.h>
 
 #define MAX_CONNECTIONS 1024
@@ -21,6 +22,9 @@
 #define REQUEST_SPIN 100e-6
 #define COPY_SPIN    1e-3
 #define NAP          50e-6
+
+/* With a CPU to spare: past the context switch between two requests. */
+#define LONG_REQUEST_SPIN 300e-6
 
 typedef struct {
     uct_cuda_pool_handler_t handler;
@@ -48,6 +52,7 @@ static struct {
     uct_cuda_pool_copier_t copier;
     uct_cuda_pool_poster_t poster;
     double last_event;
+    double request_spin;
     uct_cuda_pool_packet_t packet;
 } server;
 
@@ -198,7 +203,7 @@ static void send_replies(connection_t *connection, double now)
         }
 
         if (connection->request_count == 1) {
-            connection->spin_end = now + REQUEST_SPIN;
+            connection->spin_end = now + server.request_spin;
             if (mailbox != NULL) {
                 uct_cuda_pool_mailbox_open(mailbox);
             }
@@ -282,6 +287,14 @@ static double tick(double now)
     return now;
 }
 
+static bool has_several_cpus(void)
+{
+    cpu_set_t cpus;
+
+    return (sched_getaffinity(0, sizeof(cpus), &cpus) == 0) &&
+           (CPU_COUNT(&cpus) > 1);
+}
+
 static bool add_connection(int fd, int mailbox_fd)
 {
     connection_t *connection;
@@ -294,6 +307,8 @@ static bool add_connection(int fd, int mailbox_fd)
     }
 
     if (!server.loop.thread.is_started) {
+        server.request_spin =
+                has_several_cpus() ? LONG_REQUEST_SPIN : REQUEST_SPIN;
         ucs_list_head_init(&server.active);
         ucs_list_head_init(&server.copier.queues);
         if (uct_cuda_pool_loop_start(&server.loop, "cuda_pool_relay", tick) !=
