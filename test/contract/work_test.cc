@@ -113,6 +113,27 @@ TEST_F(Work, RowsFromTheHostNeedNoAlignmentAndMaySpanChunks)
     unmap_and_free(chunks, 2 * CHUNK);
 }
 
+TEST_F(Work, WrittenValueFollowsTheCopyBeforeIt)
+{
+    auto *words = static_cast<uint64_t *>(alloc_pinned(2 * sizeof(uint64_t)));
+    auto flag   = [&] { return __atomic_load_n(words, __ATOMIC_ACQUIRE); };
+
+    words[0] = words[1] = 0;
+    {
+        BusyStream busy;
+
+        EXPECT_OK(cuMemcpyDtoHAsync(words + 1, from, 1, busy.stream));
+        EXPECT_OK(cuStreamWriteValue64(busy.stream,
+                                       reinterpret_cast<CUdeviceptr>(words),
+                                       UINT64_MAX, 0));
+        EXPECT_EQ(flag(), 0U);
+        busy.release();
+        EXPECT_TRUE(becomes_true([&] { return flag() == UINT64_MAX; }));
+        EXPECT_EQ(words[1], 1U);
+    }
+    EXPECT_OK(cuMemFreeHost(words));
+}
+
 TEST_F(Work, HostFunctionRunsUnaskedAndInOrder)
 {
     static std::atomic<int> seen;

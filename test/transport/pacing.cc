@@ -51,7 +51,8 @@ struct Scatter : Pair {
         initiator.release_copies();
         CHECK_OK(flush());
         EXPECT_TRUE(initiator.holds(local, seed));
-        return initiator.calls("cuLaunchKernel");
+        return initiator.calls("cuLaunchKernel") +
+               initiator.calls("cuMemcpyAsync");
     }
 
     Memory local;
@@ -116,6 +117,31 @@ TEST(TransferPacing, ABurstIsOneLaunchForAWhileAfterTheGpuWasBusy)
     EXPECT_GE(bursts, 1U);
     EXPECT_LT(bursts, 20U);
     scatter.release(scatter.key);
+}
+
+TEST(TransferPacing, ALargeCopyBehindAnotherIsTheDrivers)
+{
+    need_simulator("hold copies in flight");
+    Pair pair(Level::UCT, {CUDA_SIM_ENV_MPS "=1"});
+    Memory local  = pair.initiator.create(Kind::PLAIN, 6 * MiB);
+    Memory remote = pair.owner.create(Kind::PLAIN, local.size);
+    RemoteKey key = pair.unpack(pair.owner.pack(remote));
+
+    pair.expect(Op::GET, local, remote, key, "copy");
+    pair.owner.fill(remote, 0);
+    Meter meter{&pair.initiator};
+
+    pair.initiator.hold_copies();
+    pair.post(Op::GET, local.slice(0, 3 * MiB), remote, key);
+    pair.post(Op::GET, local.slice(3 * MiB, 3 * MiB),
+              remote.slice(3 * MiB, 3 * MiB), key);
+    pair.initiator.progress_for(0.005);
+    pair.initiator.release_copies();
+    CHECK_OK(pair.flush());
+    EXPECT_TRUE(pair.initiator.holds(local, 0));
+    EXPECT_EQ(meter["bytes.plain.kernel"], 3 * MiB);
+    EXPECT_EQ(meter["bytes.plain.copy"], 3 * MiB);
+    pair.release(key);
 }
 
 /* A progress thread that is told "busy" spins on the lock that posts need. */

@@ -224,6 +224,23 @@ TEST(TransferPayload, OwnerAnswersAWholeRoundOfRequests)
     }
 }
 
+TEST(TransferPayload, EndsALoneCopyWithAFlagOrElseAnEvent)
+{
+    need_simulator("count driver calls");
+    Pair pair(Level::UCT);
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);
+
+    for (bool has_flags : {true, false}) {
+        pair.owner.reset_calls();
+        pair.expect(Op::GET, local, remote, pair.owner.pack(remote),
+                    "relay_host");
+        EXPECT_EQ(pair.owner.calls("cuEventRecord"), has_flags ? 0U : 1U);
+        pair.owner.fail_call("cuStreamWriteValue64", CUDA_SIM_FOREVER,
+                             CUDA_ERROR_NOT_SUPPORTED);
+    }
+}
+
 TEST(TransferPayload, LandsAMessageInTwoRowsOnASharedGpu)
 {
     Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=0"});

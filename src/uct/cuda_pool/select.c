@@ -171,7 +171,9 @@ uct_cuda_pool_select_policy(const uct_cuda_pool_config_t *config,
 {
     /* The driver's copy needs multiprocessors there too. */
     const uct_cuda_pool_policy_t within_gpu = {.kernel_max_size = 4 * UCS_MBYTE,
-                                               .kernel_min_batch  = 1,
+                                               .kernel_min_batch = 1,
+                                               .kernel_max_queued =
+                                                       2 * UCS_MBYTE,
                                                .kernel_max_blocks = INT_MAX,
                                                .eager_count       = 1,
                                                .avoids_busy_gpu   = true};
@@ -179,8 +181,10 @@ uct_cuda_pool_select_policy(const uct_cuda_pool_config_t *config,
     const uct_cuda_pool_policy_t across_link = {
             .kernel_max_size   = 256 * UCS_KBYTE,
             .kernel_min_batch  = (link == UCT_CUDA_POOL_LINK_HOST) ? 4 : 8,
+            .kernel_max_queued = UINT64_MAX,
             .kernel_max_blocks = 48,
-            .eager_count       = 8};
+            .eager_count       = 8,
+            .flags_copies      = (link == UCT_CUDA_POOL_LINK_HOST)};
     uct_cuda_pool_policy_t policy =
             (link <= UCT_CUDA_POOL_LINK_ONE_GPU) ? within_gpu : across_link;
 
@@ -196,9 +200,10 @@ uct_cuda_pool_select_policy(const uct_cuda_pool_config_t *config,
 
     /* A user who sets this wants the kernel, whatever it has to wait for. */
     if (config->kernel_min_batch != UCS_ULUNITS_AUTO) {
-        policy.kernel_min_batch = config->kernel_min_batch;
-        policy.avoids_busy_gpu  = false;
-        policy.detour_max_size  = 0;
+        policy.kernel_min_batch  = config->kernel_min_batch;
+        policy.kernel_max_queued = UINT64_MAX;
+        policy.avoids_busy_gpu   = false;
+        policy.detour_max_size   = 0;
     }
 
     if (!config->kernel) {

@@ -77,9 +77,11 @@ bool uct_cuda_pool_select_can_map(const uct_cuda_pool_facts_t *facts);
 typedef struct {
     uint64_t kernel_max_size;       /* a larger one is the driver's */
     unsigned long kernel_min_batch; /* and so is a smaller batch */
+    uint64_t kernel_max_queued;     /* and a larger lone one behind others */
     unsigned kernel_max_blocks;
     unsigned eager_count;     /* this many start alone; then they gather */
     bool avoids_busy_gpu;     /* launches less while kernels have to wait */
+    bool flags_copies;        /* a lone one of the driver's ends with a flag */
     bool takes_turns;         /* with the peer, at a context switch each time */
     uint64_t detour_max_size; /* up to which they may go through the host */
 } uct_cuda_pool_policy_t;

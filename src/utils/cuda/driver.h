@@ -82,6 +82,7 @@ extern "C" {
     _(cuStreamIsCapturing) \
     _(cuStreamQuery) \
     _(cuStreamSynchronize) \
+    _(cuStreamWriteValue64) \
     _(cuEventCreate) \
     _(cuEventDestroy) \
     _(cuEventRecord) \

@@ -325,6 +325,31 @@ SIM_SYMBOL(cuMemcpyBatchAsync_v2, CUdeviceptr *to, CUdeviceptr *from,
     return copy_batch(to, from, lengths, count, stream);
 }
 
+/* Only to pinned memory. */
+SIM_API cuStreamWriteValue64(CUstream handle, CUdeviceptr to, cuuint64_t value,
+                             unsigned flags)
+{
+    std::shared_ptr<Stream> stream;
+
+    SIM_ENTER(ANY_THREAD);
+    SIM_TRY(find_stream(handle, &stream));
+
+    Transfer transfer(*stream->context, Route::STAGED_COPY);
+    SIM_REQUIRE((flags == 0) && (to % sizeof(value) == 0) &&
+                        !is_on_device(to) &&
+                        transfer.can_touch(to, sizeof(value), true),
+                INVALID_VALUE);
+    return post_device_work(
+            *stream,
+            [=] {
+                if (void *word = transfer.pinned(to, sizeof(value))) {
+                    __atomic_store_n(static_cast<cuuint64_t *>(word), value,
+                                     __ATOMIC_RELEASE);
+                }
+            },
+            false);
+}
+
 #define DEFINE_MEMSETS(_bits, _type) \
     SIM_API cuMemsetD##_bits(CUdeviceptr to, _type value, size_t count) \
     { \

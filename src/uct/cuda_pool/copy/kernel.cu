@@ -25,10 +25,7 @@ read_piece(const uct_cuda_pool_span_t *entry)
     }
 
     __syncthreads();
-    const uct_cuda_pool_span_t span = {words[0], words[1], words[2]};
-    /* Every thread has this piece before the next one overwrites it. */
-    __syncthreads();
-    return span;
+    return {words[0], words[1], words[2]};
 }
 
 static __device__ __forceinline__ void
@@ -46,9 +43,11 @@ signal_done(const uct_cuda_pool_kernel_args_t &args)
     if (args.done != nullptr) {
         __syncthreads();
         if (threadIdx.x == 0) {
-            __threadfence_system();
-            static_cast<volatile uint64_t *>(args.done)[blockIdx.x] =
-                    args.ticket;
+            /* __threadfence_system() would order more than this needs. */
+            asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(args.done +
+                                                              blockIdx.x),
+                         "l"(args.ticket)
+                         : "memory");
         }
     }
 }
@@ -59,6 +58,8 @@ extern "C" __global__ void __launch_bounds__(UCT_CUDA_POOL_KERNEL_THREADS)
     for (uint64_t piece = blockIdx.x; piece < args.piece_count;
          piece += gridDim.x) {
         copy_piece(args, piece);
+        /* Every thread has read this piece before the next one replaces it. */
+        __syncthreads();
     }
 
     signal_done(args);

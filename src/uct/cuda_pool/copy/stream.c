@@ -216,6 +216,11 @@ static bool try_kernel(uct_cuda_pool_stream_t *stream,
         return false;
     }
 
+    if (!batch->is_alone && (batch->span_count == 1) &&
+        (batch->bytes > stream->policy.kernel_max_queued)) {
+        return false;
+    }
+
     return launch_kernel(stream, batch) == CUDA_SUCCESS;
 }
 
@@ -243,6 +248,20 @@ static void launch_copies(const uct_cuda_pool_stream_t *stream,
         if (result != CUDA_SUCCESS) {
             group->status = UCS_ERR_IO_ERROR;
         }
+    }
+}
+
+/* As a kernel of one block ends. It is seen 0.5 us before an event. */
+static void write_flag(uct_cuda_pool_stream_t *stream,
+                       uct_cuda_pool_batch_t *batch)
+{
+    if (stream->policy.flags_copies && batch->is_alone &&
+        uct_cuda_pool_stream_has_kernel(stream) &&
+        (UCT_CUDA_POOL_CALL(DEBUG, cuStreamWriteValue64, stream->handle,
+                            (uintptr_t)stream->pinned->done, batch->ticket,
+                            CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS)) {
+        batch->signal      = UCT_CUDA_POOL_SIGNAL_FLAG;
+        batch->block_count = 1;
     }
 }
 
@@ -285,6 +304,7 @@ static void launch(uct_cuda_pool_stream_t *stream, uct_cuda_pool_batch_t *batch)
     if (!uct_cuda_pool_detour_launch(&stream->detour, batch, stream->handle) &&
         !try_kernel(stream, batch)) {
         launch_copies(stream, batch);
+        write_flag(stream, batch);
     }
 
     if (batch->signal == UCT_CUDA_POOL_SIGNAL_NONE) {
