@@ -168,10 +168,14 @@ class Node:
             else:
                 self.regions[name] = Region(allocate_vmm(size, chunk), size, "VRAM")
 
-    def open(self, has_thread: bool) -> tuple[bytes, dict[str, Region]]:
-        config = self.nixl.nixl_agent_config(has_thread, backends=["UCX"])
+    def open(
+        self, has_thread: bool, **settings: str
+    ) -> tuple[bytes, dict[str, Region]]:
+        config = self.nixl.nixl_agent_config(has_thread, backends=[])
         self.agent = self.nixl.nixl_agent(f"{os.getpid()}-{has_thread}", config)
+        self.agent.create_backend("UCX", settings)
         self.needs_progress = not has_thread
+        self.peer_regions = self.regions
         self.registrations = [
             self.agent.register_memory([(one.address, one.size, 0, "")], one.type)
             for one in self.regions.values()
@@ -228,7 +232,7 @@ class Node:
             operation,
             describe(local, self.regions[local.region]),
             describe(remote, self.peer_regions[remote.region]),
-            self.peer,
+            self.peer or self.agent.name,
         )
         times: list[float] = []
         end = time.perf_counter() + seconds
@@ -376,6 +380,22 @@ def measure_host(side: Side, sizes: Sizes, seconds: float) -> Iterator[Result]:
                 yield Result(row, "limit", sizes.host, limits[to_gpu], "")
 
 
+def measure_lock(side: Side, sizes: Sizes, seconds: float) -> Iterator[Result]:
+    """What the thread costs a request that no peer and no GPU has a part in."""
+    node = side.initiator
+    offsets = [64 * i for i in range(sizes.blocks)]
+    source, destination = (Blocks(kind, offsets, 8) for kind in HOST_KINDS)
+    node.call(Node.fill, source.region)
+    for row, has_thread in ("self-thread", True), ("self-no-thread", False):
+        # UCX's transport to itself, a memcpy, serves no other error mode.
+        node.call(Node.open, has_thread, ucx_error_handling_mode="none")
+        node.call(Node.poison, destination.region)
+        times = node.call(Node.transfer, "WRITE", source, destination, 3, seconds)
+        node.call(Node.verify, destination, offsets)
+        node.call(Node.close)
+        yield Result(row, side.name, 8 * len(offsets), statistics.median(times), "ucx")
+
+
 def measure(side: Side, simulated: bool) -> Iterator[Result]:
     sizes = SIMULATED_SIZES if simulated else Sizes()
     seconds = 0 if simulated else MEASURE_SECONDS
@@ -409,6 +429,8 @@ def measure(side: Side, simulated: bool) -> Iterator[Result]:
     side.connect(has_thread=False)
     yield side.move("scatter-no-thread", "READ", local, remote, 3, seconds)
     side.call_both(Node.close)
+    if side.name == "stock":
+        yield from measure_lock(side, sizes, seconds)
 
 
 def make_environments(module: Path) -> dict[str, dict[str, str]]:
