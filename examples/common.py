@@ -71,8 +71,12 @@ def report(counters: Counter[str] | None, moved: int, required: bool) -> bool:
     return carried >= moved or not required
 
 
+def describe_speed(size: int, seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us, {size / seconds / 1e9:.2f} GB/s"
+
+
 def print_result(what: str, size: int, seconds: float | None) -> None:
     line = f"{what}: {size // MIB} MiB verified"
     if seconds is not None:
-        line += f", {seconds * 1e6:.0f} us, {size / seconds / 1e9:.2f} GB/s"
+        line += f", {describe_speed(size, seconds)}"
     print(line, flush=True)

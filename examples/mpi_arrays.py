@@ -10,9 +10,11 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from ctypes import c_size_t, c_uint64
 
 import common
-from allocators import Buffer, open_allocator, pattern, verify
+from allocators import Allocator, Buffer, open_allocator, pattern, verify
+from allocators.driver import call
 from mpi4py import MPI
 
 WORLD = MPI.COMM_WORLD
@@ -29,9 +31,14 @@ def best_time(transfer: Callable[[], object], repeat: int) -> float:
     return min(times)
 
 
+def message_of(buffer: Buffer) -> list[object]:
+    """Made once: PyTorch takes microseconds each time to describe a tensor."""
+    return [MPI.buffer(buffer.array), MPI.BYTE]
+
+
 def send(buffer: Buffer, repeat: int) -> float:
     """Rank 1 sends to rank 0."""
-    message = [buffer.array, MPI.BYTE]
+    message = message_of(buffer)
     if WORLD.rank == 0:
         return best_time(lambda: WORLD.Recv(message, source=1), repeat)
     return best_time(lambda: WORLD.Send(message, dest=0), repeat)
@@ -41,16 +48,35 @@ def one_sided(access: str, buffer: Buffer, repeat: int) -> float:
     """Rank 0 reads or writes the window of rank 1, which takes no part."""
     window = MPI.Win.Create(buffer.array, comm=WORLD)
     window.Lock_all()
+    message = message_of(buffer)
 
     def transfer() -> None:
         if WORLD.rank == 0:
-            getattr(window, access)([buffer.array, MPI.BYTE], 1)
+            getattr(window, access)(message, 1)
             window.Flush(1)
 
     seconds = best_time(transfer, repeat)
     window.Unlock_all()
     window.Free()
     return seconds
+
+
+def print_device_copy(allocator: Allocator, size: int, repeat: int) -> None:
+    """The limit: the driver copies as much within rank 0."""
+    buffers = [allocator.allocate(size) for _ in range(2)]
+    ends = [c_uint64(buffer.address) for buffer in buffers]
+    call("cuCtxSynchronize")
+
+    def copy() -> None:
+        if WORLD.rank == 0:
+            call("cuMemcpyDtoDAsync_v2", *ends, c_size_t(size), None)
+            call("cuStreamSynchronize", None)
+
+    seconds = best_time(copy, repeat)
+    for buffer in buffers:
+        buffer.free()
+    if WORLD.rank == 0:
+        print(f"a device copy: {common.describe_speed(size, seconds)}")
 
 
 # The function, and the rank that has the data at first.
@@ -90,6 +116,8 @@ def run(options: argparse.Namespace) -> bool:
             total = sum(loaded, Counter[str]()) if loaded else None
             moved = size * options.rounds * options.repeat
             passed &= common.report(total, moved, options.require_cuda_pool)
+    if options.speed:
+        print_device_copy(allocator, size, options.rounds * options.repeat)
     return passed
 
 
