@@ -169,7 +169,7 @@ class Node:
                 self.regions[name] = Region(allocate_vmm(size, chunk), size, "VRAM")
 
     def open(
-        self, has_thread: bool, **settings: str
+        self, /, has_thread: bool, **settings: str
     ) -> tuple[bytes, dict[str, Region]]:
         config = self.nixl.nixl_agent_config(has_thread, backends=[])
         self.agent = self.nixl.nixl_agent(f"{os.getpid()}-{has_thread}", config)
