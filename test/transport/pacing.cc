@@ -144,6 +144,32 @@ TEST(TransferPacing, ALargeCopyBehindAnotherIsTheDrivers)
     pair.release(key);
 }
 
+TEST(TransferPacing, PutAndGetShareLaunchesThatWouldHoldUpMessages)
+{
+    need_simulator("count driver calls");
+    need_ucx(19);
+
+    /* The UCT node packs its keys as UCP does for a message. */
+    for_each({Level::UCP, Level::UCT}, [](Level level) {
+        Pair pair(level, {ALWAYS_KERNEL});
+        Memory local  = pair.initiator.create(Kind::PLAIN, 4 * MiB);
+        Memory remote = pair.owner.create(Kind::PLAIN, local.size);
+        RemoteKey key = pair.unpack(pair.owner.pack(remote));
+
+        pair.expect(Op::GET, local, remote, key, "kernel");
+        pair.initiator.reset_calls();
+        CHECK_OK(pair.initiator.call([=, ep = pair.endpoint] {
+            for (int i = 0; i < 10; ++i) {
+                node().post(Op::GET, ep, local, remote.address, key);
+            }
+            return node().flush(ep);
+        }));
+        EXPECT_EQ(pair.initiator.calls("cuLaunchKernel"),
+                  (level == Level::UCP) ? 2U : 3U);
+        pair.release(key);
+    });
+}
+
 /* A progress thread that is told "busy" spins on the lock that posts need. */
 TEST(TransferPacing, AnotherThreadMaySleepDuringABurst)
 {

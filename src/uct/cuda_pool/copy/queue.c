@@ -260,12 +260,15 @@ bool uct_cuda_pool_queue_is_full(const uct_cuda_pool_queue_t *queue)
 }
 
 static void set_limits(uct_cuda_pool_queue_t *queue,
-                       uct_cuda_pool_batch_t *batch)
+                       uct_cuda_pool_batch_t *batch, bool is_for_rma)
 {
     bool is_long = batch->is_in_long_burst ||
                    uct_cuda_pool_is_busy(&queue->stream.busy);
 
-    batch->max_bytes = is_long ? UINT64_MAX : UCT_CUDA_POOL_BATCH_BYTES;
+    /* A peer sends more only as its messages complete, a batch at a time. */
+    batch->max_bytes = (batch->is_in_long_burst || is_for_rma) ?
+                               UINT64_MAX :
+                               UCT_CUDA_POOL_BATCH_BYTES;
     if ((batch->method == UCT_CUDA_POOL_METHOD_DRIVER) ||
         !uct_cuda_pool_stream_has_kernel(&queue->stream)) {
         batch->max_pieces = UCT_CUDA_POOL_DRIVER_BATCH_PIECES;
@@ -276,7 +279,7 @@ static void set_limits(uct_cuda_pool_queue_t *queue,
 }
 
 static bool open_batch(uct_cuda_pool_queue_t *queue,
-                       uct_cuda_pool_method_t method)
+                       uct_cuda_pool_method_t method, bool is_for_rma)
 {
     uct_cuda_pool_batch_t *batch = first(&queue->spare);
 
@@ -304,7 +307,7 @@ static bool open_batch(uct_cuda_pool_queue_t *queue,
     batch->group_count      = 0;
     batch->stamp            = uct_cuda_pool_next_stamp;
     batch->is_in_long_burst = (++queue->copier->batch_count > SHORT_BURST);
-    set_limits(queue, batch);
+    set_limits(queue, batch, is_for_rma);
     queue->open          = batch;
     queue->gather.poster = pthread_self();
     ++queue->batch_count;
@@ -345,7 +348,8 @@ int uct_cuda_pool_queue_group(uct_cuda_pool_queue_t *queue,
         uct_cuda_pool_queue_close_batch(queue);
     }
 
-    if ((queue->open == NULL) && !open_batch(queue, method)) {
+    if ((queue->open == NULL) &&
+        !open_batch(queue, method, target->is_for_rma)) {
         return -1;
     }
 

@@ -67,6 +67,7 @@ typedef struct uct_cuda_pool_target {
     uint64_t length;
     atomic_int status; /* once an error, no more copies are launched */
     cuda_util_kind_t kind;
+    bool is_for_rma; /* and not for a message or a relay, whose peer waits */
     uint64_t registration;
     _Atomic uint64_t revoked_seen; /* none of the owner's so far was ours */
     void (*destroy)(struct uct_cuda_pool_target *target);

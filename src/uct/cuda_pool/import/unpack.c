@@ -107,7 +107,7 @@ static bool accepts_without_socket(uct_cuda_pool_rkey_t *rkey,
 static bool is_short_lived(uct_cuda_pool_rkey_t *rkey,
                            uct_cuda_pool_link_t link)
 {
-    uct_cuda_pool_facts_t facts = uct_cuda_pool_rkey_facts(rkey, link, true);
+    uct_cuda_pool_facts_t facts  = uct_cuda_pool_rkey_facts(rkey, link, true);
     uct_cuda_pool_cache_t *cache = &rkey->peer->cache;
     bool is_refused;
 
@@ -259,7 +259,8 @@ uct_cuda_pool_rkey_t *uct_cuda_pool_unpack(const void *buffer,
         return NULL;
     }
 
-    rkey->use = use_of(&key, local_device);
+    rkey->use               = use_of(&key, local_device);
+    rkey->target.is_for_rma = (rkey->use == UCT_CUDA_POOL_USE_RMA);
     if (!accepts(rkey, local_device)) {
         uct_cuda_pool_target_put(&rkey->target);
         return NULL;
