@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* UCT's put and get, and their two short ways into a burst that is under way.
- */
+/* UCT's put and get, and their two short ways into a running burst. */
 
 #include "ep_rma.h"
 
