@@ -152,31 +152,32 @@ static UCS_F_NOINLINE ucs_status_t post_get(uct_cuda_pool_ep_t *ep,
     return post(ep, iov, iovcnt, remote, rkey, comp, true);
 }
 
-static UCS_F_ALWAYS_INLINE ucs_status_t on_joined(uct_cuda_pool_queue_t *queue,
-                                                  const uct_completion_t *comp)
+static UCS_F_ALWAYS_INLINE ucs_status_t put_or_get(
+        uct_cuda_pool_ep_t *ep, const uct_iov_t *iov, size_t iovcnt,
+        uint64_t remote, uct_rkey_t rkey, uct_completion_t *comp, bool is_get)
 {
-    return queue->open->is_in_long_burst ? prefetch(queue, comp) :
-                                           UCS_INPROGRESS;
+    if (!join_series(ep, iov, iovcnt, remote, rkey, comp, is_get)) {
+        return (is_get ? post_get : post_put)(ep, iov, iovcnt, remote, rkey,
+                                              comp);
+    }
+
+    return ep->only_queue->open->is_in_long_burst ?
+                   prefetch(ep->only_queue, comp) :
+                   UCS_INPROGRESS;
 }
 
 ucs_status_t uct_cuda_pool_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                                         size_t iovcnt, uint64_t remote_addr,
                                         uct_rkey_t rkey, uct_completion_t *comp)
 {
-    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
-
-    return join_series(ep, iov, iovcnt, remote_addr, rkey, comp, false) ?
-                   on_joined(ep->only_queue, comp) :
-                   post_put(ep, iov, iovcnt, remote_addr, rkey, comp);
+    return put_or_get(uct_cuda_pool_ep(tl_ep), iov, iovcnt, remote_addr, rkey,
+                      comp, false);
 }
 
 ucs_status_t uct_cuda_pool_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                                         size_t iovcnt, uint64_t remote_addr,
                                         uct_rkey_t rkey, uct_completion_t *comp)
 {
-    uct_cuda_pool_ep_t *ep = uct_cuda_pool_ep(tl_ep);
-
-    return join_series(ep, iov, iovcnt, remote_addr, rkey, comp, true) ?
-                   on_joined(ep->only_queue, comp) :
-                   post_get(ep, iov, iovcnt, remote_addr, rkey, comp);
+    return put_or_get(uct_cuda_pool_ep(tl_ep), iov, iovcnt, remote_addr, rkey,
+                      comp, true);
 }

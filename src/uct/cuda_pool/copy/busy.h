@@ -12,8 +12,7 @@
 
 #include <stdbool.h>
 
-/* A lone block that takes this many seconds had to wait for a multiprocessor.
- */
+/* A lone block that takes this long had to wait for a multiprocessor. */
 #define UCT_CUDA_POOL_BUSY_DELAY 25e-6
 
 /* How many launches a verdict lasts: few at first, since it may be chance. */

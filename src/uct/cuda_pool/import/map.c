@@ -102,8 +102,7 @@ static ucs_status_t learn_all(const uct_cuda_pool_import_t *import)
         return UCS_OK;
     }
 
-    /* With nothing to bring up to date, a vast key is described as it is used.
-     */
+    /* With nothing to bring up to date, a vast key is described in use. */
     if ((rkey->key.extent_count > UCT_CUDA_POOL_MAX_EXTENTS) &&
         !rkey->may_go_unmapped &&
         (uct_cuda_pool_extents_first(&cache->live, rkey->target.address,
