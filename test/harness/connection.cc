@@ -33,6 +33,15 @@ void expect_moved(Connection &pair, Op op, const Memory &local,
 
 } // namespace
 
+void post_gets_backwards(Endpoint endpoint, const Memory &to, CUdeviceptr from,
+                         const RemoteKey &key, size_t block)
+{
+    for (size_t end = to.size; end > 0; end -= block) {
+        node().post(Op::GET, endpoint, to.slice(end - block, block),
+                    from + end - block, key);
+    }
+}
+
 unsigned fresh_seed()
 {
     static std::atomic<unsigned> last{0};

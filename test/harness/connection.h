@@ -77,6 +77,10 @@ private:
     std::unique_ptr<Connection> m_back;
 };
 
+/* Inside a peer: gets `to` block by block, backwards so that no two join. */
+void post_gets_backwards(Endpoint endpoint, const Memory &to, CUdeviceptr from,
+                         const RemoteKey &key, size_t block);
+
 /* A seed that no buffer holds yet. */
 unsigned fresh_seed();
 

@@ -22,14 +22,11 @@ struct Scatter : Pair {
     {
     }
 
-    /* Backwards, so that no two blocks join. */
     auto poster(size_t count) const
     {
         return [count, ep = endpoint, to = local, from = remote, with = key] {
-            for (size_t end = count * BLOCK; end > 0; end -= BLOCK) {
-                node().post(Op::GET, ep, to.slice(end - BLOCK, BLOCK),
-                            from.address + end - BLOCK, with);
-            }
+            post_gets_backwards(ep, to.slice(0, count * BLOCK), from.address,
+                                with, BLOCK);
         };
     }
 
@@ -104,7 +101,6 @@ TEST(TransferPacing, ABurstIsOneLaunchForAWhileAfterTheGpuWasBusy)
 {
     need_simulator("keep the GPU busy");
     Scatter scatter;
-    Meter meter{&scatter.initiator};
     unsigned bursts = 0;
 
     scatter.expect(Op::GET, scatter.local, scatter.remote, scatter.key, DIRECT);

@@ -22,16 +22,14 @@ struct Series : Pair {
         expect(Op::GET, local, remote, key, DIRECT);
     }
 
-    /* Backwards, so that no two blocks join. Nothing launches them yet. */
+    /* Nothing launches them yet. */
     void begin()
     {
         seed = fresh_seed();
         owner.fill(remote, seed);
         initiator.call([ep = endpoint, to = local, from = remote, with = key] {
-            for (size_t end = SPARE; end > 0; end -= BLOCK) {
-                node().post(Op::GET, ep, to.slice(end - BLOCK, BLOCK),
-                            from.address + end - BLOCK, with);
-            }
+            post_gets_backwards(ep, to.slice(0, SPARE), from.address, with,
+                                BLOCK);
         });
     }
 
