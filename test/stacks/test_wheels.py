@@ -2,6 +2,7 @@
 """UCX as Python wheels bring it: renamed in NIXL's, and private in libucx's."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -99,6 +100,14 @@ def test_nixl_with_the_plugin_path_alone(nixl):
 @pytest.mark.parametrize("ucx", ["1.23"])
 def test_nixl_with_deep_binding(nixl):
     assert carried(kv_cache(RUN, env=nixl | {"NIXL_UCX_DEEPBIND": "1"})) == [(8, 8)]
+
+
+@pytest.mark.parametrize("ucx", ["1.23"])
+def test_nixl_writes_with_one_list_when_asked_to(nixl):
+    asked = {"NIXL_UCX_SGL_ENABLE": "1", "UCX_PROTO_INFO": "y"}
+    output = kv_cache(RUN, env=nixl | asked)
+    assert re.search(r"\| sgl +\| cuda_pool/cuda ", output)
+    assert carried(output) == [(8, 8)]
 
 
 @pytest.mark.parametrize("ucx", ["1.23"])
