@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 from support import BENCH, BUILD, FABRIC_KINDS, FAULTY_UCP, KINDS, ToolTest
 
@@ -193,6 +194,26 @@ class BenchTest(ToolTest):
             stdout, _ = bench.communicate(timeout=60)
         self.assertEqual(bench.returncode, 1)
         self.assertFalse(json.loads(stdout)["complete"])
+
+    def test_one_cpu_binds_every_thread(self):
+        with subprocess.Popen(
+            [BENCH, "--json", "--one-cpu", *FAULTY_RUN],
+            env=self.environment(FAULT="hang"),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as bench:
+            next(line for line in bench.stderr if line.startswith(b"row "))
+            peers = Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text()
+            cpus = [
+                os.sched_getaffinity(int(thread))
+                for peer in peers.split()
+                for thread in os.listdir(f"/proc/{peer}/task")
+            ]
+            bench.send_signal(signal.SIGTERM)
+            stdout, _ = bench.communicate(timeout=60)
+        self.assertTrue(json.loads(stdout)["one_cpu"])
+        self.assertGreater(len(cpus), 2)
+        self.assertEqual({len(each) for each in cpus}, {1})
 
     def test_odd_text_stays_text(self):
         name = 'a"b\\c\n{é,*}\U0001f680'

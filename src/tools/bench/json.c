@@ -50,6 +50,7 @@ void bench_json_begin(const bench_t *bench)
     tool_json_close(']');
     tool_json_bool("hidden_gpus", bench->setups[BENCH_OURS].hide_gpus);
     tool_json_bool("mps", bench->machine.mps);
+    tool_json_bool("one_cpu", bench->setups[BENCH_OURS].one_cpu);
     tool_json_text("driver", bench->machine.driver);
     tool_json_text("cuda", bench->machine.cuda);
     tool_json_text("ucx", bench->setups[BENCH_OURS].ucx.version);

@@ -42,6 +42,7 @@ static const char usage[] =
         "  --devices A[,B]   the GPU of the first process, and of the others\n"
         "  --hide-gpus       let each process see only its own GPU\n"
         "  --mps             run under a private MPS daemon\n"
+        "  --one-cpu         bind each process to one CPU, as mpirun does\n"
         "  --ucx PATH        UCX's prefix, its library directory, or libucp\n"
         "  --stock-ucx PATH  another UCX for the side without cuda_pool\n"
         "  --module DIR      the directory that holds " TOOL_MODULE_FILE "\n"
@@ -68,6 +69,7 @@ static const struct option options[] = {
         {"stock-module", required_argument, NULL, 'M'},
         {"hide-gpus", no_argument, NULL, 'H'},
         {"mps", no_argument, NULL, 'P'},
+        {"one-cpu", no_argument, NULL, 'C'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {NULL, 0, NULL, 0},
@@ -169,6 +171,9 @@ static void parse_option(int option, bench_t *bench, requests_t *requests)
         break;
     case 'P':
         bench->private_mps = true;
+        break;
+    case 'C':
+        bench->setups[BENCH_OURS].one_cpu = true;
         break;
     case 'h':
         fputs(usage, stdout);

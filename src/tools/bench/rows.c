@@ -101,10 +101,23 @@ static const bench_row_t small_rows[] = {
         {"get-32-of-64M", "get 32 scattered 256 B blocks of a 64 MiB region",
          .job   = {JOB(GET, TIME, 256, 32, .region_size = 64 * TOOL_MIB)},
          .kinds = BENCH_KIND(DEFAULT_POOL)},
+        {"get-8-paused", "get 8 B and flush, after a pause of 0.5 ms",
+         .job = {JOB(GET, TIME, 8), .pause_us = 500}},
         {"get-8-after-pool",
          "get 8 B and flush, after a get from an exportable pool",
          .job = {JOB(GET, TIME, 8)}, .kinds = BENCH_KIND(DEFAULT_POOL),
          .after_pool = true},
+};
+
+static const bench_row_t fresh_rows[] = {
+        {"churn-4K", "allocate, send and free 4 KiB",
+         .job = {JOB(CHURN, TIME, 4 * TOOL_KIB)}},
+        {"churn-20M-peer", "allocate, send and free 20 MiB, PEER error mode",
+         .job = {JOB(CHURN, TIME, CHUNK), .peer_errors = true}},
+        {"churn-4K-peer", "allocate, send and free 4 KiB, PEER error mode",
+         .job = {JOB(CHURN, TIME, 4 * TOOL_KIB), .peer_errors = true}},
+        {"churn-20M-both", "allocate and free 20 MiB at both ends of a message",
+         .job = {JOB(CHURN, TIME, CHUNK), .fresh_destination = true}},
 };
 
 #define CHUNKS(_count) \
@@ -281,6 +294,7 @@ bench_row_t *bench_rows(size_t *count_p)
     ADD_ROWS("lists", list_rows);
     ADD_ROWS("host", host_rows);
     ADD_ROWS("small", small_rows);
+    ADD_ROWS("fresh", fresh_rows);
     ADD_ROWS("keys", key_rows);
     ADD_ROWS("busy", busy_rows);
     ADD_ROWS("product", product_rows);

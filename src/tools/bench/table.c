@@ -127,13 +127,14 @@ void bench_table_begin(const bench_t *bench)
     const unsigned *devices       = bench->setups[BENCH_OURS].devices;
     FILE *out                     = bench->table;
 
-    fprintf(out, "%s (%s%s%s), ", bench_card(bench),
+    fprintf(out, "%s (%s%s%s%s), ", bench_card(bench),
             (devices[0] == devices[1]) ? "all processes on one GPU" :
                                          "processes on two GPUs",
             bench->setups[BENCH_OURS].hide_gpus ?
                     ", each hidden from the other" :
                     "",
-            machine->mps ? ", under MPS" : "");
+            machine->mps ? ", under MPS" : "",
+            bench->setups[BENCH_OURS].one_cpu ? ", one CPU each" : "");
     if (machine->driver[0] != '\0') {
         fprintf(out, "driver %s, ", machine->driver);
     }

@@ -92,8 +92,10 @@ typedef struct {
     tool_budget_t budget;
     bool peer_errors; /* UCP_ERR_HANDLING_MODE_PEER */
     bool busy_gpu;
-    bool as_list;  /* one scatter-gather put for all blocks */
-    bool pageable; /* the host buffer */
+    bool as_list;           /* one scatter-gather put for all blocks */
+    bool pageable;          /* the host buffer */
+    bool fresh_destination; /* the receiver allocates for each message too */
+    unsigned pause_us;      /* before each iteration, and not timed */
     uint64_t seed;
 } tool_job_t;
 

@@ -26,6 +26,7 @@ typedef struct {
     bool as_is;                /* neither load the module nor keep it out */
     unsigned devices[2];       /* of the first process, and of the others */
     bool hide_gpus;            /* each process sees its own alone */
+    bool one_cpu;              /* each process is bound, with its threads */
     bool untuned;              /* stock gets no setting that ours lacks */
     bool networked;            /* the other process may be on another machine */
     const char *setting;       /* NAME=VALUE for the processes, or NULL */

@@ -23,9 +23,10 @@
  * Puts ours and stock on the same cores, whose distance small messages feel.
  * Threads that have been started by now stay free to move.
  */
-static void pin_main_thread(void)
+static void pin_main_thread(bool even_if_crowded)
 {
     unsigned skipped = 0;
+    unsigned place;
     cpu_set_t cpus;
 
     if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0) {
@@ -33,13 +34,17 @@ static void pin_main_thread(void)
     }
 
     tool_peer.spare_cpus = cpus;
-    if ((unsigned)CPU_COUNT(&cpus) < 4 * tool_peer.processes) {
+    if ((unsigned)CPU_COUNT(&cpus) >= 4 * tool_peer.processes) {
+        /* Every other CPU: neighbours may be one core. */
+        place = 2 * (tool_peer.rank + 1);
+    } else if (even_if_crowded) {
+        place = tool_peer.rank % CPU_COUNT(&cpus);
+    } else {
         return;
     }
 
-    /* Every other CPU: neighbours may be one core. */
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-        if (CPU_ISSET(cpu, &cpus) && (skipped++ != 2 * (tool_peer.rank + 1))) {
+        if (CPU_ISSET(cpu, &cpus) && (skipped++ != place)) {
             CPU_CLR(cpu, &cpus);
         }
     }
@@ -53,6 +58,10 @@ static void start(void)
     const tool_setup_t *setup = &tool_peer.board->setup;
     bool wanted               = setup->module_dir[0] != '\0';
 
+    if (setup->one_cpu) {
+        pin_main_thread(true);
+    }
+
     tool_gpu_open();
     tool_pattern_init();
     tool_idle_baseline();
@@ -63,7 +72,9 @@ static void start(void)
     }
 
     tool_link_exchange_addresses();
-    pin_main_thread();
+    if (!setup->one_cpu) {
+        pin_main_thread(false);
+    }
 }
 
 /*

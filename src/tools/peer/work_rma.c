@@ -13,6 +13,7 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define BLOCK_ALIGNMENT 256
 
@@ -167,6 +168,22 @@ static void plan_post(const plan_t *plan)
     }
 }
 
+static double paused_step(void *arg, size_t iterations)
+{
+    double total = 0;
+    double start;
+
+    for (size_t i = 0; (tool_peer.rank == 0) && (i < iterations); ++i) {
+        usleep(tool_peer.job->pause_us);
+        start = tool_now();
+        plan_post(arg);
+        tool_link_flush();
+        total += tool_now() - start;
+    }
+
+    return total;
+}
+
 static double plan_step(void *arg, size_t iterations)
 {
     bool post_only = tool_peer.job->metric == TOOL_METRIC_POST_TIME;
@@ -229,7 +246,8 @@ void tool_work_rma(void)
         tool_busy_start();
     }
 
-    tool_measure(plan_step, &plan, 1, &samples);
+    tool_measure((tool_peer.job->pause_us > 0) ? paused_step : plan_step, &plan,
+                 1, &samples);
     samples.estimated = plan.active < job->shape.regions;
     for (unsigned i = 0; i < samples.count; ++i) {
         samples.values[i] *= (double)job->shape.regions / (double)plan.active;

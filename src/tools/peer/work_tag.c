@@ -134,7 +134,14 @@ static void churn_round(const tool_buffer_t *incoming, const uint64_t *position)
 
 static double churn_step(void *arg, size_t iterations)
 {
+    const tool_job_t *job = tool_peer.job;
+
     for (size_t i = 0; i < iterations; ++i) {
+        if (job->fresh_destination && (tool_peer.rank == 0)) {
+            tool_buffer_free(arg);
+            tool_buffer_alloc(job->shape.size, arg);
+        }
+
         churn_round(arg, NULL);
     }
 
