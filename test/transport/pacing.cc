@@ -115,6 +115,22 @@ TEST(TransferPacing, ABurstIsOneLaunchForAWhileAfterTheGpuWasBusy)
     scatter.release(scatter.key);
 }
 
+TEST(TransferPacing, ALoneCopyOnABusyGpuIsTheDriversAndEndsWithAFlag)
+{
+    need_simulator("keep the GPU busy");
+    Scatter scatter;
+
+    scatter.expect(Op::GET, scatter.local, scatter.remote, scatter.key, DIRECT);
+    while (scatter.count_launches(true) == 1) {
+    }
+    scatter.initiator.reset_calls();
+    scatter.expect(Op::GET, scatter.local.slice(0, BLOCK),
+                   scatter.remote.slice(0, BLOCK), scatter.key, "copy");
+    EXPECT_EQ(scatter.initiator.calls("cuStreamWriteValue64"), 1U);
+    EXPECT_EQ(scatter.initiator.calls("cuEventRecord"), 0U);
+    scatter.release(scatter.key);
+}
+
 TEST(TransferPacing, ALargeCopyBehindAnotherIsTheDrivers)
 {
     need_simulator("hold copies in flight");

@@ -251,12 +251,12 @@ static void launch_copies(const uct_cuda_pool_stream_t *stream,
     }
 }
 
-/* As a kernel of one block ends. It is seen 0.5 us before an event. */
+/* As a kernel of one block ends. It is seen up to 1 us before an event. */
 static void write_flag(uct_cuda_pool_stream_t *stream,
                        uct_cuda_pool_batch_t *batch)
 {
-    if (stream->policy.flags_copies && batch->is_alone &&
-        uct_cuda_pool_stream_has_kernel(stream) &&
+    if ((stream->policy.flags_copies || uct_cuda_pool_is_busy(&stream->busy)) &&
+        batch->is_alone && uct_cuda_pool_stream_has_kernel(stream) &&
         (UCT_CUDA_POOL_CALL(DEBUG, cuStreamWriteValue64, stream->handle,
                             (uintptr_t)stream->pinned->done, batch->ticket,
                             CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS)) {
