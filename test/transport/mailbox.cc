@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <fstream>
+#include <sched.h>
 #include <sys/mman.h>
 
 namespace {
@@ -17,6 +18,7 @@ struct Mailbox {
         CLOSED  = 0,
         OPEN    = 1,
         KNOCKED = 2,
+        AJAR    = 3, /* means nothing to either side */
         HERE    = 1
     };
 
@@ -112,6 +114,17 @@ Mailbox &own_mailbox()
         }
     }
     fail("no mailbox is mapped");
+}
+
+void bind_all_threads()
+{
+    cpu_set_t cpus;
+
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    for (const std::string &thread : list_directory("/proc/self/task")) {
+        CHECK(sched_setaffinity(std::stoi(thread), sizeof(cpus), &cpus) == 0);
+    }
 }
 
 /* One get has set up the mailbox, and then its owner was stopped. */
@@ -266,6 +279,31 @@ TEST(TransferMailbox, OwnerAnswersThereWhatFits)
     EXPECT_TRUE(MailClient(owner.key, request, request.size())
                         .ask(inline_get(owner.key.ticket, 8)) ==
                 pattern(1, 64 * KiB));
+}
+
+TEST(TransferMailbox, OwnerWithOneCpuDoesNotPollAfterAMessage)
+{
+    need_ucx(19);
+    Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=0"});
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, KiB);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);
+    /* Whatever the door says, an owner closes it when it stops polling. */
+    auto polls_after = [&](const std::function<void()> &transfer) {
+        pair.initiator.call([] { own_mailbox().door = Mailbox::AJAR; });
+        transfer();
+        return within(0.3, [&] {
+            return pair.initiator.call(
+                    [] { return own_mailbox().door == Mailbox::CLOSED; });
+        });
+    };
+    auto send = [&] { pair.expect_message(Api::TAG, remote, local, RELAYED); };
+
+    pair.owner.call([] { bind_all_threads(); });
+    send();
+    EXPECT_FALSE(polls_after(send));
+    EXPECT_TRUE(polls_after([&] {
+        pair.expect(Op::GET, local, remote, pair.owner.pack(remote), RELAYED);
+    }));
 }
 
 TEST(Guard, OwnerHangsUpOnMalformedMail)

@@ -44,6 +44,12 @@ typedef enum {
     UCT_CUDA_POOL_USE_UNKNOWN /* UCX 1.18 does not tell the first two apart */
 } uct_cuda_pool_use_t;
 
+static inline bool uct_cuda_pool_use_is_message(uct_cuda_pool_use_t use)
+{
+    return (use == UCT_CUDA_POOL_USE_MESSAGE) ||
+           (use == UCT_CUDA_POOL_USE_PEER_MESSAGE);
+}
+
 /* Of a key as it is unpacked, or later of operations with it. */
 typedef struct {
     uct_cuda_pool_link_t link;

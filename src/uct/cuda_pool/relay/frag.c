@@ -248,8 +248,10 @@ static uct_cuda_pool_frag_t *create(uct_cuda_pool_frags_t *frags,
                                     uct_cuda_pool_relay_req_t *req,
                                     uct_cuda_pool_path_t path, uint64_t room)
 {
-    bool is_inline  = (path == UCT_CUDA_POOL_PATH_RELAY_HOST);
-    size_t capacity = req->group.op_count - req->next_item;
+    const uct_cuda_pool_rkey_t *rkey = uct_cuda_pool_rkey_of(req->op.target);
+    bool is_message                  = uct_cuda_pool_use_is_message(rkey->use);
+    bool is_inline                   = (path == UCT_CUDA_POOL_PATH_RELAY_HOST);
+    size_t capacity                  = req->group.op_count - req->next_item;
     /* Not calloc(), which would also clear the payload. */
     uct_cuda_pool_frag_t *frag =
             malloc(sizeof(*frag) +
@@ -269,9 +271,9 @@ static uct_cuda_pool_frag_t *create(uct_cuda_pool_frags_t *frags,
     frag->message   = (uct_cuda_pool_message_t){
               .header  = {.type  = UCT_CUDA_POOL_MSG_COPY,
                           .flags = (req->op.is_get ? UCT_CUDA_POOL_COPY_GET : 0) |
-                                   (is_inline ? UCT_CUDA_POOL_COPY_INLINE : 0),
-                          .ticket = uct_cuda_pool_rkey_of(req->op.target)
-                                            ->key.ticket},
+                                   (is_inline ? UCT_CUDA_POOL_COPY_INLINE : 0) |
+                                   (is_message ? UCT_CUDA_POOL_COPY_MESSAGE : 0),
+                          .ticket = rkey->key.ticket},
               .key     = &frag->key,
               .moves   = frag->moves,
               .payload = (uint8_t *)(frag->addresses + capacity)};

@@ -52,7 +52,7 @@ static struct {
     uct_cuda_pool_copier_t copier;
     uct_cuda_pool_poster_t poster;
     double last_event;
-    double request_spin;
+    bool has_spare_cpu;
     uct_cuda_pool_packet_t packet;
 } server;
 
@@ -190,6 +190,22 @@ static bool finish_copies(connection_t *connection)
     return is_copying;
 }
 
+static void poll_for_next(connection_t *connection,
+                          const uct_cuda_pool_served_t *last, double now)
+{
+    /* The thread that waits for this message to end needs the only CPU. */
+    if (!server.has_spare_cpu &&
+        (last->request.header.flags & UCT_CUDA_POOL_COPY_MESSAGE)) {
+        return;
+    }
+
+    connection->spin_end =
+            now + (server.has_spare_cpu ? LONG_REQUEST_SPIN : REQUEST_SPIN);
+    if (connection->mailbox != NULL) {
+        uct_cuda_pool_mailbox_open(connection->mailbox);
+    }
+}
+
 /* In order. A slow reader delays only itself, since nothing is held by now. */
 static void send_replies(connection_t *connection, double now)
 {
@@ -203,10 +219,7 @@ static void send_replies(connection_t *connection, double now)
         }
 
         if (connection->request_count == 1) {
-            connection->spin_end = now + server.request_spin;
-            if (mailbox != NULL) {
-                uct_cuda_pool_mailbox_open(mailbox);
-            }
+            poll_for_next(connection, served, now);
         }
 
         status = (served->is_by_mail &&
@@ -307,8 +320,7 @@ static bool add_connection(int fd, int mailbox_fd)
     }
 
     if (!server.loop.thread.is_started) {
-        server.request_spin =
-                has_several_cpus() ? LONG_REQUEST_SPIN : REQUEST_SPIN;
+        server.has_spare_cpu = has_several_cpus();
         ucs_list_head_init(&server.active);
         ucs_list_head_init(&server.copier.queues);
         if (uct_cuda_pool_loop_start(&server.loop, "cuda_pool_relay", tick) !=

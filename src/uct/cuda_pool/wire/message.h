@@ -76,7 +76,9 @@ enum {
      */
     UCT_CUDA_POOL_ANSWERS_ALL = 1 << 5,
     /* It has read the notices, and has yet to finish with them. */
-    UCT_CUDA_POOL_ANSWER_UNFINISHED = 1 << 6
+    UCT_CUDA_POOL_ANSWER_UNFINISHED = 1 << 6,
+    /* Its owner sends or receives a message, and is waiting for the end. */
+    UCT_CUDA_POOL_COPY_MESSAGE = 1 << 7
 };
 
 typedef struct {
