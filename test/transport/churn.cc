@@ -12,7 +12,8 @@ constexpr size_t SIZE     = 2 * CHUNK;
 
 struct Churning : Pair {
     explicit Churning(Level level, const Env &env = {})
-        : Pair(level, env), received(initiator.allocate(Kind::PLAIN, SIZE))
+        : Pair(level, env), received(initiator.allocate(Kind::PLAIN, SIZE)),
+          has_pipeline(level == Level::UCP)
     {
     }
 
@@ -27,10 +28,12 @@ struct Churning : Pair {
             return true;
         }
 
-        if (sent.kind == Kind::PLAIN) {
+        if ((sent.kind == Kind::VMM) && has_pipeline) {
+            EXPECT_EQ(meter["bytes.vmm.*"], 0U);
+        } else {
             meter.expect_carried(sent.kind, relay_path, SIZE);
         }
-        EXPECT_EQ(meter["@(bytes|import).vmm*"], 0U);
+        EXPECT_EQ(meter["import.@(pool|vmm)"], 0U);
         return false;
     }
 
@@ -55,7 +58,21 @@ struct Churning : Pair {
         CHECK(within(5, [&] { return send_and_free(kind, 1) == 0; }));
     }
 
+    /* Of a buffer that is then freed, into `to` or else into a new one. */
+    void expect_path(Kind kind, size_t size, const char *path,
+                     const Memory *to = nullptr)
+    {
+        Memory sent = owner.allocate(kind, size);
+
+        expect_message(Api::TAG, sent,
+                       to ? to->slice(0, size) :
+                            initiator.allocate(Kind::PLAIN, size),
+                       path);
+        owner.deallocate(sent);
+    }
+
     Memory received;
+    bool has_pipeline;
     const char *relay_path = "relay";
 };
 
@@ -80,6 +97,57 @@ TEST(TransferChurn, HasTheOwnerCopyShortLivedPlainBuffers)
     });
 }
 
+TEST(TransferChurn, HasTheOwnerCopyShortLivedChunksInPeerMode)
+{
+    for_each({Kind::VMM, Kind::POOL}, [](Kind kind) {
+        Churning pair(Level::UCP_PEER_MODE);
+
+        pair.relay_path = "relay?(_bounce)";
+        pair.start_refusals(kind);
+        pair.expect_path(kind, SIZE, "relay", &pair.received);
+    });
+}
+
+TEST(TransferChurn, LeavesOnlySmallPoolBuffersToThePipeline)
+{
+    Churning pair(Level::UCP, {"UCX_RNDV_THRESH=0"});
+
+    pair.start_refusals(Kind::POOL);
+    pair.expect_path(Kind::POOL, 4 * KiB, ELSEWHERE, &pair.received);
+    pair.expect_path(Kind::POOL, SIZE, "relay", &pair.received);
+}
+
+TEST(TransferChurn, BouncesIntoANewBufferWhereNoTurnsAreTaken)
+{
+    need_simulator("run under MPS");
+    for_each(IMPORTABLE, [](Kind kind) {
+        Churning pair(Level::UCP_PEER_MODE, {CUDA_SIM_ENV_MPS "=1"});
+
+        pair.relay_path = "relay?(_bounce)";
+        pair.start_refusals(kind);
+        pair.expect_path(kind, SIZE, "relay_bounce");
+    });
+}
+
+TEST(TransferChurn, MapsAgainRatherThanGoThroughTheHost)
+{
+    need_simulator("run under MPS, and fail an import");
+    for_each({false, true}, [](bool owner_fails) {
+        Churning pair(Level::UCP,
+                      {CUDA_SIM_ENV_MPS "=1",
+                       owner_fails ? "UCX_CUDA_POOL_BOUNCE_MAX_SIZE=32M" :
+                                     "UCX_CUDA_POOL_BOUNCE_MAX_SIZE=0"});
+
+        if (owner_fails) {
+            pair.owner.fail_call("cuMemImportFromShareableHandle",
+                                 CUDA_SIM_FOREVER, CUDA_ERROR_OUT_OF_MEMORY);
+        }
+        pair.relay_path = "relay_host";
+        pair.start_refusals(Kind::PLAIN);
+        pair.expect_path(Kind::PLAIN, SIZE, DIRECT);
+    });
+}
+
 TEST(TransferChurn, MapsPlainBuffersWhereTheOwnerWouldGainNothing)
 {
     Churning pair(Level::UCP);
@@ -90,7 +158,7 @@ TEST(TransferChurn, MapsPlainBuffersWhereTheOwnerWouldGainNothing)
         EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 1), 1U);
     }
 
-    pair.received = pair.initiator.allocate(Kind::VMM, SIZE);
+    pair.received = pair.initiator.allocate(Kind::DEFAULT_POOL, SIZE);
     EXPECT_EQ(pair.send_and_free(Kind::PLAIN, 3), 3U);
     EXPECT_EQ(Churning(Level::UCP, {"UCX_CUDA_POOL_RELAY=n"})
                       .send_and_free(Kind::PLAIN, 10),
@@ -130,7 +198,6 @@ TEST(TransferChurn, RefusesNothingElse)
     EXPECT_TRUE(pair.maps(kept));
     pair.start_refusals();
     EXPECT_TRUE(pair.maps(kept));
-    EXPECT_EQ(pair.send_and_free(Kind::POOL, 2), 2U);
     pair.expect_put_and_get(Kind::VMM, SIZE, DIRECT);
     EXPECT_EQ(pair.send_and_free(Kind::VMM, 1), 0U);
 }
@@ -155,9 +222,11 @@ TEST(TransferChurn, MapsBuffersThatAreKeptOrSentTwice)
     EXPECT_EQ(pair.send_and_free(Kind::VMM, 1), 1U);
 }
 
-TEST(TransferChurn, MapsEveryBufferInPeerModeOrWhenTold)
+TEST(TransferChurn, MapsEveryBufferWhenTold)
 {
-    EXPECT_EQ(Churning(Level::UCP_PEER_MODE).send_and_free(Kind::VMM, 10), 10U);
+    EXPECT_EQ(Churning(Level::UCP_PEER_MODE, {"UCX_CUDA_POOL_RELAY=n"})
+                      .send_and_free(Kind::VMM, 10),
+              10U);
     EXPECT_EQ(Churning(Level::UCP, {"UCX_CUDA_POOL_SHORT_LIVED_COUNT=inf"})
                       .send_and_free(Kind::VMM, 10),
               10U);

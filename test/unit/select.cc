@@ -166,13 +166,25 @@ TEST(UnitSelect, HasTheOwnerWriteOverPcie)
 
 TEST(UnitSelect, DoesNotMapShortLivedBuffersThatHaveAnotherWay)
 {
-    expect_paths({{ONE_GPU, VMM, VMM, MESSAGE, MiB, KEY, REFUSED},
-                  {ONE_GPU, VMM, VMM, PEER, MiB, KEY, MAPPED},
+    expect_paths({{ONE_GPU, VMM, VMM, MESSAGE, GiB, KEY, REFUSED},
+                  {ONE_GPU, VMM, VMM, PEER, MiB, 1, RELAY},
                   {ONE_GPU, PLAIN, PLAIN, MESSAGE, MiB, 1, RELAY},
-                  {ONE_GPU, PLAIN, PRIVATE, MESSAGE, MiB, 1, MAPPED},
+                  {ONE_GPU, PLAIN, PRIVATE, MESSAGE, MiB, 1, BOUNCE},
                   {ONE_GPU, PLAIN, PLAIN, RMA, MiB, 1, MAPPED},
-                  {ONE_GPU, POOL, PLAIN, MESSAGE, MiB, KEY, MAPPED}},
+                  {ONE_GPU, POOL, PLAIN, MESSAGE, 4 * MiB, KEY, REFUSED},
+                  {ONE_GPU, POOL, PLAIN, MESSAGE, 8 * MiB, KEY, RELAY},
+                  {TURNS, POOL, PLAIN, MESSAGE, MiB - 1, KEY, REFUSED},
+                  {TURNS, POOL, PLAIN, MESSAGE, MiB, KEY, RELAY},
+                  {TURNS, POOL, PRIVATE, MESSAGE, MiB, 1, MAPPED},
+                  {TURNS, PLAIN, PRIVATE, MESSAGE, MiB, 1, MAPPED},
+                  {TURNS, PLAIN, PRIVATE, MESSAGE, 256 * KiB, 1, SOCKET},
+                  {TURNS, VMM, PRIVATE, PEER, MiB, 1, BOUNCE}},
                  [](Config &, Facts &is) { is.is_short_lived = true; });
+    expect_paths({{ONE_GPU, PLAIN, PRIVATE, MESSAGE, MiB, 1, MAPPED}},
+                 [](Config &, Facts &is) {
+                     is.is_short_lived = true;
+                     is.has_bounce     = false;
+                 });
 }
 
 TEST(UnitSelect, KeepsDetoursToProcessesThatTakeTurnsAndCapsOtherKernels)

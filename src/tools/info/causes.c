@@ -62,7 +62,7 @@ static const info_cause_t known_causes[] = {
         {"short_lived",
          "A peer frees each buffer after one message, so mapping them does not "
          "pay.",
-         "Send from buffers that are kept, or from a pool."},
+         "Send from buffers that are kept."},
 };
 
 /* These the tool sees for itself. */

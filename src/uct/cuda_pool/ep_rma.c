@@ -115,7 +115,7 @@ static uct_cuda_pool_facts_t facts_of(const uct_cuda_pool_op_t *op,
     if (ucs_unlikely(rkey->is_short_lived) &&
         ((op->region == NULL) ||
          !atomic_exchange(&op->region->has_met_short_lived, true))) {
-        rkey->is_short_lived = false;
+        rkey->is_local_new = true;
     }
 
     facts = uct_cuda_pool_rkey_facts(rkey, view->link, now >= view->retry_at);
@@ -124,7 +124,8 @@ static uct_cuda_pool_facts_t facts_of(const uct_cuda_pool_op_t *op,
     facts.is_get      = op->is_get;
     facts.is_pageable = op->is_pageable;
     facts.has_nvlink  = cuda_util_links_get()->has_nvlink;
-    if (op->region != NULL) {
+    facts.has_bounce  = !view->pair->has_lacked_bounce;
+    if ((op->region != NULL) && !rkey->is_local_new) {
         facts.local = op->region->memory;
     }
 

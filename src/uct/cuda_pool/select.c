@@ -11,6 +11,9 @@
 #define RELAY_MIN_MESSAGE (8 * UCS_MBYTE)
 #define RELAY_MIN_UNKNOWN UCS_MBYTE
 
+/* From here, UCX's fragments on the host take longer than an import. */
+#define HOST_PIPELINE_LIMIT UCS_MBYTE
+
 /* Up to here the host is quicker than two context switches. */
 #define HOST_MAX_SIZE  (256 * UCS_KBYTE)
 #define HOST_MAX_COUNT 64
@@ -57,22 +60,31 @@ static bool is_get_forced(const uct_cuda_pool_config_t *config)
             (config->cuda_ipc.enable_get_zcopy == UCS_CONFIG_ON));
 }
 
+/* Whether the owner's copy takes less than mapping a buffer for one message. */
+static bool is_not_worth_mapping(const uct_cuda_pool_facts_t *facts)
+{
+    /* Only VMM takes longer to map than a bounce buffer's context switches. */
+    bool may_bounce =
+            facts->has_bounce && ((facts->link != UCT_CUDA_POOL_LINK_TURNS) ||
+                                  (facts->size <= HOST_MAX_SIZE) ||
+                                  (facts->remote == UCT_CUDA_POOL_MEMORY_VMM));
+
+    return facts->is_short_lived && uct_cuda_pool_use_is_message(facts->use) &&
+           ((facts->local != UCT_CUDA_POOL_MEMORY_PRIVATE) || may_bounce);
+}
+
 /* Of memory that could be mapped: the owner had better map ours instead. */
 static bool is_better_copied_by_owner(const uct_cuda_pool_config_t *config,
                                       const uct_cuda_pool_facts_t *facts)
 {
-    bool is_mapped_once = facts->is_short_lived &&
-                          ((facts->use == UCT_CUDA_POOL_USE_MESSAGE) ||
-                           (facts->use == UCT_CUDA_POOL_USE_PEER_MESSAGE)) &&
-                          (facts->remote == UCT_CUDA_POOL_MEMORY_PLAIN) &&
-                          (facts->local == UCT_CUDA_POOL_MEMORY_PLAIN);
     /* cuda_ipc would have the owner write, which PCIe does much faster. */
     bool is_slow_read = facts->is_get &&
                         (facts->link == UCT_CUDA_POOL_LINK_PCIE) &&
                         !facts->has_nvlink && !is_get_forced(config) &&
                         (facts->local != UCT_CUDA_POOL_MEMORY_PRIVATE);
 
-    return (is_mapped_once || is_slow_read) && may_relay(config, facts);
+    return (is_not_worth_mapping(facts) || is_slow_read) &&
+           may_relay(config, facts);
 }
 
 static uint64_t relay_min_size(const uct_cuda_pool_config_t *config,
@@ -91,6 +103,19 @@ static uint64_t relay_min_size(const uct_cuda_pool_config_t *config,
                                                 0;
 }
 
+/* Of a short-lived buffer. UCX's pipeline keeps its fragments mapped. */
+static bool suits_pipeline(const uct_cuda_pool_config_t *config,
+                           const uct_cuda_pool_facts_t *facts)
+{
+    if (facts->remote != UCT_CUDA_POOL_MEMORY_POOL) {
+        return facts->remote == UCT_CUDA_POOL_MEMORY_VMM;
+    }
+
+    return (facts->size < relay_min_size(config, facts->use)) &&
+           ((facts->link != UCT_CUDA_POOL_LINK_TURNS) ||
+            (facts->size < HOST_PIPELINE_LIMIT));
+}
+
 static bool refuses_key(const uct_cuda_pool_config_t *config,
                         const uct_cuda_pool_facts_t *facts)
 {
@@ -103,10 +128,8 @@ static bool refuses_key(const uct_cuda_pool_config_t *config,
                (facts->size < relay_min_size(config, facts->use));
     }
 
-    /* UCX's pipeline keeps its fragments mapped. */
-    return facts->is_short_lived &&
-           (facts->remote == UCT_CUDA_POOL_MEMORY_VMM) &&
-           (facts->use == UCT_CUDA_POOL_USE_MESSAGE);
+    return facts->is_short_lived && (facts->use == UCT_CUDA_POOL_USE_MESSAGE) &&
+           suits_pipeline(config, facts);
 }
 
 static uct_cuda_pool_path_t select_relay(const uct_cuda_pool_facts_t *facts)

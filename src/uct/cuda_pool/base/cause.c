@@ -87,7 +87,7 @@ static const struct {
         CAUSE(SHORT_LIVED, "short_lived",
               "a peer frees each buffer after one message, so mapping them "
               "does not pay",
-              "send from buffers that are kept, or from a pool")};
+              "send from buffers that are kept")};
 
 static _Atomic uint64_t counts[UCT_CUDA_POOL_CAUSE_LAST];
 

@@ -214,9 +214,9 @@ ucs_config_global_list_entry_t uct_cuda_pool_config_md_entry(void)
              "allocation exportable, as --share-allocations does.",
              MD(share_allocations), PARSER(BOOL)},
             {"SHORT_LIVED_COUNT", UCS_PP_MAKE_STRING(SHORT_LIVED_COUNT),
-             "Once a peer has freed this many plain or VMM buffers in a row\n"
-             "after one message each, its new ones are not mapped until one\n"
-             "is sent twice. inf maps them all.",
+             "Once a peer has freed this many buffers in a row after one\n"
+             "message each, its new ones are not mapped until one is sent\n"
+             "twice. inf maps them all.",
              MD(short_lived_count), PARSER(COUNT)},
             {"SOCKET_DIR", "",
              "Directory for the agent's socket, for processes that share no\n"

@@ -27,6 +27,8 @@ typedef struct uct_cuda_pool_pair {
     _Atomic uct_cuda_pool_cause_t chunk_refusal; /* of pools and VMM */
     /* Why the peer's side cannot map ours, as far as it has said. */
     _Atomic uct_cuda_pool_cause_t relay_refusal;
+    /* A relay has gone through the host for want of a bounce buffer. */
+    atomic_bool has_lacked_bounce;
 } uct_cuda_pool_pair_t;
 
 /* NULL without memory. */

@@ -8,7 +8,7 @@
 /* Then one is mapped again, in case too many take turns to be remembered. */
 #define REFUSALS 1024U
 
-/* Of UCX's pipeline through GPU fragments, on Hopper. */
+/* Of UCX's pipeline, and of a bounce buffer on a shared GPU, on Hopper. */
 #define PIPELINE_BANDWIDTH 250e9
 
 void uct_cuda_pool_churn_note_waste(uct_cuda_pool_churn_t *churn)
@@ -30,7 +30,7 @@ bool uct_cuda_pool_churn_refuses(uct_cuda_pool_churn_t *churn,
     const size_t capacity = ucs_static_array_size(churn->refused);
 
     if ((churn->refusals_left == 0) ||
-        ((key->kind == CUDA_UTIL_KIND_VMM) &&
+        ((key->kind != CUDA_UTIL_KIND_PLAIN) &&
          (churn->chunk_time * key->extent_count <
           (double)key->ticket.length / PIPELINE_BANDWIDTH))) {
         return false;

@@ -2,9 +2,8 @@
 
 /*
  * Notices a peer that sends each buffer once and frees it. Mapping such a
- * buffer takes longer than a path whose memory stays mapped: UCX's pipeline for
- * VMM, and the owner's copy for plain memory. All of this is under the peer's
- * lock.
+ * buffer takes longer than a path whose memory stays mapped: UCX's pipeline, or
+ * the owner's copy. All of this is under the peer's lock.
  */
 
 #ifndef UCT_CUDA_POOL_CHURN_H
@@ -17,7 +16,7 @@
 typedef struct {
     unsigned long wasted_count; /* buffers in a row, mapped for one message */
     atomic_uint refusals_left;  /* may be read without the lock */
-    double chunk_time;          /* what mapping a VMM chunk last took */
+    double chunk_time;          /* what mapping one extent last took */
     uint64_t refused[64];       /* the latest fingerprints */
 } uct_cuda_pool_churn_t;
 

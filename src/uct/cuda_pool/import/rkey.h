@@ -13,6 +13,7 @@ typedef struct {
     uct_cuda_pool_use_t use;
     bool may_go_unmapped; /* it is for a message that has another quick path */
     bool is_short_lived;  /* its owner frees such buffers after one message */
+    bool is_local_new;    /* and our buffer for it may be freed as soon */
     bool is_for_device;   /* the device API may be handed it */
     bool is_unverified;   /* its owner must vouch for it, even on a cache hit */
     /* In which host buffers were last copied. May be NULL or dead. */

@@ -81,8 +81,9 @@ static uct_cuda_pool_path_t take_path(const uct_cuda_pool_frags_t *frags,
                                       uct_cuda_pool_key_t *key,
                                       uct_cuda_pool_bounce_t *bounce)
 {
-    uct_cuda_pool_facts_t facts = uct_cuda_pool_rkey_facts(
-            uct_cuda_pool_rkey_of(req->op.target), req->view->link, false);
+    const uct_cuda_pool_rkey_t *rkey = uct_cuda_pool_rkey_of(req->op.target);
+    uct_cuda_pool_facts_t facts =
+            uct_cuda_pool_rkey_facts(rkey, req->view->link, false);
     uct_cuda_pool_path_t path;
 
     if (req->best_path == UCT_CUDA_POOL_PATH_RELAY) {
@@ -90,7 +91,7 @@ static uct_cuda_pool_path_t take_path(const uct_cuda_pool_frags_t *frags,
             return UCT_CUDA_POOL_PATH_LAST;
         }
 
-        if (pack_local(req, key)) {
+        if (!rkey->is_local_new && pack_local(req, key)) {
             facts.local = uct_cuda_pool_memory_of(key->kind);
         } else {
             req->best_path = UCT_CUDA_POOL_PATH_RELAY_BOUNCE;
@@ -113,6 +114,8 @@ static uct_cuda_pool_path_t take_path(const uct_cuda_pool_frags_t *frags,
         if (frags->counts[path] > 0) {
             return UCT_CUDA_POOL_PATH_LAST;
         }
+
+        req->view->pair->has_lacked_bounce = true;
 
         facts.has_bounce = false;
         path             = uct_cuda_pool_select(&uct_cuda_pool_config, &facts);
@@ -335,6 +338,7 @@ static void on_refusal(const uct_cuda_pool_frag_t *frag, uint64_t cause)
     if (frag->path == UCT_CUDA_POOL_PATH_RELAY_BOUNCE) {
         uct_cuda_pool_fallback(UCT_CUDA_POOL_CAUSE_NO_BOUNCE,
                                "the owner could not import it");
+        pair->has_lacked_bounce = true;
         /* We reach its GPU and it does not reach ours: refuse its next keys. */
         if ((pair->remote_device != pair->device) &&
             ((cause == UCT_CUDA_POOL_CAUSE_HIDDEN_OWNER) ||
