@@ -19,6 +19,9 @@ constexpr const char *ELSEWHERE = nullptr;
 /* Otherwise a lone small copy leaves the kernel when the GPU seems busy. */
 constexpr const char *ALWAYS_KERNEL = "UCX_CUDA_POOL_KERNEL_MIN_BATCH=1";
 
+/* Otherwise buffers that are freed after one use are soon left unmapped. */
+constexpr const char *ALWAYS_MAP = "UCX_CUDA_POOL_SHORT_LIVED_COUNT=inf";
+
 /* Measures the growth of some peers' counters from its creation on. */
 class Meter {
 public:

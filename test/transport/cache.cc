@@ -90,7 +90,7 @@ TEST(TransferCache, FollowsAnAddressToNewMemory)
 
 TEST(TransferCache, SendsFromAReusedAddress)
 {
-    Pair pair(Level::UCP_PEER_MODE);
+    Pair pair(Level::UCP_PEER_MODE, {ALWAYS_MAP});
     Memory received = pair.initiator.allocate(Kind::PLAIN, 12 * MiB);
 
     for_each(IMPORTABLE, [&](Kind kind) {

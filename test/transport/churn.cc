@@ -227,7 +227,6 @@ TEST(TransferChurn, MapsEveryBufferWhenTold)
     EXPECT_EQ(Churning(Level::UCP_PEER_MODE, {"UCX_CUDA_POOL_RELAY=n"})
                       .send_and_free(Kind::VMM, 10),
               10U);
-    EXPECT_EQ(Churning(Level::UCP, {"UCX_CUDA_POOL_SHORT_LIVED_COUNT=inf"})
-                      .send_and_free(Kind::VMM, 10),
+    EXPECT_EQ(Churning(Level::UCP, {ALWAYS_MAP}).send_and_free(Kind::VMM, 10),
               10U);
 }

@@ -32,7 +32,7 @@ void expect_dead(Pair &pair, const Memory &local, const Memory &successor,
 TEST(Lifetime, KeyFollowsItsRegistrationToNewMemory)
 {
     for_each({Level::UCT, Level::UCP}, [](Level level) {
-        Pair pair(level);
+        Pair pair(level, {ALWAYS_MAP});
         Memory local = pair.initiator.create(Kind::PLAIN, CHUNK);
 
         for_each(COMMON_KINDS, [&](Kind kind) {
