@@ -309,8 +309,7 @@ TEST(GpuMemory, StaysFlatOverRoundsOfAllocateSendFree)
     constexpr size_t MESSAGE = 64 * KiB;
     Pair pair(Level::UCP_PEER_MODE,
               {"UCX_RNDV_THRESH=16K", "UCX_RNDV_SCHEME=get_zcopy",
-               "UCX_CUDA_POOL_RELAY_MIN_SIZE=0",
-               "UCX_CUDA_POOL_SHORT_LIVED_COUNT=inf"});
+               "UCX_CUDA_POOL_RELAY_MIN_SIZE=0", ALWAYS_MAP});
     Connection back(pair.owner, pair.initiator);
     Memory received = pair.initiator.allocate(Kind::PLAIN, MESSAGE);
     Meter meter{&pair.initiator, &pair.owner};

@@ -42,7 +42,7 @@ static const char usage[] =
         "  --devices A[,B]   the GPU of the first process, and of the others\n"
         "  --hide-gpus       let each process see only its own GPU\n"
         "  --mps             run under a private MPS daemon\n"
-        "  --one-cpu         bind each process to one CPU, as mpirun does\n"
+        "  --one-cpu         bind each process to one CPU, as mpirun may\n"
         "  --ucx PATH        UCX's prefix, its library directory, or libucp\n"
         "  --stock-ucx PATH  another UCX for the side without cuda_pool\n"
         "  --module DIR      the directory that holds " TOOL_MODULE_FILE "\n"
