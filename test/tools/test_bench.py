@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from support import BENCH, BUILD, FABRIC_KINDS, FAULTY_UCP, KINDS, ToolTest
@@ -182,36 +183,38 @@ class BenchTest(ToolTest):
                 self.assertIn(reason, broken["ours"]["reason"])
                 self.assertEqual(following["ours"]["status"], "ok")
 
-    def test_an_interrupted_run_leaves_valid_json(self):
+    @contextmanager
+    def hung_run(self, *arguments):
         with subprocess.Popen(
-            [BENCH, "--json", *FAULTY_RUN],
+            [BENCH, "--json", *arguments, *FAULTY_RUN],
             env=self.environment(FAULT="hang"),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         ) as bench:
             next(line for line in bench.stderr if line.startswith(b"row "))
-            bench.send_signal(signal.SIGTERM)
-            stdout, _ = bench.communicate(timeout=60)
+            yield bench
+
+    def interrupt(self, bench):
+        bench.send_signal(signal.SIGTERM)
+        stdout, _ = bench.communicate(timeout=60)
+        return json.loads(stdout)
+
+    def test_an_interrupted_run_leaves_valid_json(self):
+        with self.hung_run() as bench:
+            run = self.interrupt(bench)
         self.assertEqual(bench.returncode, 1)
-        self.assertFalse(json.loads(stdout)["complete"])
+        self.assertFalse(run["complete"])
 
     def test_one_cpu_binds_every_thread(self):
-        with subprocess.Popen(
-            [BENCH, "--json", "--one-cpu", *FAULTY_RUN],
-            env=self.environment(FAULT="hang"),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        ) as bench:
-            next(line for line in bench.stderr if line.startswith(b"row "))
+        with self.hung_run("--one-cpu") as bench:
             peers = Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text()
             cpus = [
                 os.sched_getaffinity(int(thread))
                 for peer in peers.split()
                 for thread in os.listdir(f"/proc/{peer}/task")
             ]
-            bench.send_signal(signal.SIGTERM)
-            stdout, _ = bench.communicate(timeout=60)
-        self.assertTrue(json.loads(stdout)["one_cpu"])
+            run = self.interrupt(bench)
+        self.assertTrue(run["one_cpu"])
         self.assertGreater(len(cpus), 2)
         self.assertEqual({len(each) for each in cpus}, {1})
 

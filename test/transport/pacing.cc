@@ -52,6 +52,14 @@ struct Scatter : Pair {
                initiator.calls("cuMemcpyAsync");
     }
 
+    void seem_busy()
+    {
+        expect(Op::GET, local, remote, key, DIRECT);
+        /* That may already count as busy, and the others then use it up. */
+        while (count_launches(true) == 1) {
+        }
+    }
+
     Memory local;
     Memory remote;
     RemoteKey key;
@@ -103,10 +111,7 @@ TEST(TransferPacing, ABurstIsOneLaunchForAWhileAfterTheGpuWasBusy)
     Scatter scatter;
     unsigned bursts = 0;
 
-    scatter.expect(Op::GET, scatter.local, scatter.remote, scatter.key, DIRECT);
-    /* The first may already count as busy, and the others then use that up. */
-    while (scatter.count_launches(true) == 1) {
-    }
+    scatter.seem_busy();
     while ((bursts < 20) && (scatter.count_launches(false) == 1)) {
         ++bursts;
     }
@@ -120,9 +125,7 @@ TEST(TransferPacing, ALoneCopyOnABusyGpuIsTheDriversAndEndsWithAFlag)
     need_simulator("keep the GPU busy");
     Scatter scatter;
 
-    scatter.expect(Op::GET, scatter.local, scatter.remote, scatter.key, DIRECT);
-    while (scatter.count_launches(true) == 1) {
-    }
+    scatter.seem_busy();
     scatter.initiator.reset_calls();
     scatter.expect(Op::GET, scatter.local.slice(0, BLOCK),
                    scatter.remote.slice(0, BLOCK), scatter.key, "copy");

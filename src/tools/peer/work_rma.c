@@ -168,22 +168,6 @@ static void plan_post(const plan_t *plan)
     }
 }
 
-static double paused_step(void *arg, size_t iterations)
-{
-    double total = 0;
-    double start;
-
-    for (size_t i = 0; (tool_peer.rank == 0) && (i < iterations); ++i) {
-        usleep(tool_peer.job->pause_us);
-        start = tool_now();
-        plan_post(arg);
-        tool_link_flush();
-        total += tool_now() - start;
-    }
-
-    return total;
-}
-
 static double plan_step(void *arg, size_t iterations)
 {
     bool post_only = tool_peer.job->metric == TOOL_METRIC_POST_TIME;
@@ -198,6 +182,21 @@ static double plan_step(void *arg, size_t iterations)
     }
 
     return posting;
+}
+
+static double paused_step(void *arg, size_t iterations)
+{
+    double total = 0;
+    double start;
+
+    for (size_t i = 0; (tool_peer.rank == 0) && (i < iterations); ++i) {
+        usleep(tool_peer.job->pause_us);
+        start = tool_now();
+        plan_step(arg, 1);
+        total += tool_now() - start;
+    }
+
+    return total;
 }
 
 /* Leaves out regions if one iteration over all of them would be too slow. */
