@@ -167,6 +167,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/relay/frag.h \
     src/uct/cuda_pool/relay/local.c \
     src/uct/cuda_pool/relay/local.h \
+    src/uct/cuda_pool/relay/poller.c \
+    src/uct/cuda_pool/relay/poller.h \
     src/uct/cuda_pool/relay/request.c \
     src/uct/cuda_pool/relay/request.h \
     src/uct/cuda_pool/relay/serve.c \

@@ -333,6 +333,7 @@ static void iface_close(uct_iface_h tl_iface)
         uct_cuda_pool_stages_cleanup(worker);
     }
 
+    uct_cuda_pool_poller_remove(&worker->poller);
     uct_cuda_pool_wakeup_cleanup(&worker->wakeup);
     uct_cuda_pool_abi_iface_delete(tl_iface);
 }
@@ -427,6 +428,10 @@ static ucs_status_t iface_open(uct_md_h md, uct_worker_h worker,
     iface->is_for_ucp =
             (params->field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) &&
             cuda_util_library_holds(ucx.libucp, params->err_handler);
+    if (!iface->worker.is_for_host && !uct_cuda_pool_self.is_forked) {
+        uct_cuda_pool_poller_add(&iface->worker.poller, worker);
+    }
+
     return UCS_OK;
 }
 

@@ -7,11 +7,13 @@
 
 #include "abi/transport.h"
 #include "relay/client.h"
+#include "relay/poller.h"
 #include "wakeup.h"
 
 typedef struct {
     uct_cuda_pool_copier_t copier;
     uct_cuda_pool_relay_t relay;
+    uct_cuda_pool_poller_t poller;
     uct_cuda_pool_wakeup_t wakeup;
     ucs_list_link_t eps;
     ucs_list_link_t blocked_eps; /* with operations that could not be posted */

@@ -13,6 +13,7 @@
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 #include <ucs/config/parser.h>
+#include <ucs/datastruct/callbackq.h>
 #include <ucs/debug/log_def.h>
 #include <ucs/type/class.h>
 
@@ -24,6 +25,8 @@
     _(ucs_global_opts) \
     _(ucs_status_string) \
     _(ucs_class_call_cleanup_chain) \
+    _(ucs_callbackq_add_safe) \
+    _(ucs_callbackq_remove_safe) \
     _(ucs_topo_find_device_by_bus_id) \
     _(ucs_topo_get_device_bus_id) \
     _(ucm_set_event_handler) \

@@ -173,18 +173,31 @@ static ucs_status_t connect_to_owner(uct_cuda_pool_channel_t *channel)
 }
 
 static ucs_status_t send_frag(uct_cuda_pool_channel_t *channel,
-                              const uct_cuda_pool_frag_t *frag)
+                              uct_cuda_pool_frag_t *frag)
 {
-    if ((channel->mailbox == NULL) ||
-        !ucs_list_is_empty(&channel->frags.sent) ||
-        (frag->bytes > UCT_CUDA_POOL_MAILBOX_MAX_PAYLOAD) ||
-        !uct_cuda_pool_mailbox_ask(channel->mailbox, &frag->message)) {
-        return uct_cuda_pool_socket_send(channel->fd, &frag->message, NULL);
+    static const uct_cuda_pool_message_t wake = {
+            .header.type = UCT_CUDA_POOL_MSG_WAKE};
+    bool must_wake = false;
+    ucs_status_t status;
+
+    if ((channel->mailbox != NULL) && ucs_list_is_empty(&channel->frags.sent) &&
+        (frag->bytes <= UCT_CUDA_POOL_MAILBOX_MAX_PAYLOAD) &&
+        uct_cuda_pool_mailbox_ask(channel->mailbox, &frag->message,
+                                  &must_wake)) {
+        channel->awaits_mail   = true;
+        channel->mail_deadline = uct_cuda_pool_now() + MAIL_WAIT;
+    } else {
+        status = uct_cuda_pool_socket_send(channel->fd, &frag->message, NULL);
+        if (status != UCS_OK) {
+            return status;
+        }
     }
 
-    channel->awaits_mail   = true;
-    channel->mail_deadline = uct_cuda_pool_now() + MAIL_WAIT;
-    return UCS_OK;
+    /* First, since the owner has the request even if waking it fails. */
+    ucs_list_del(&frag->link);
+    ucs_list_add_tail(&channel->frags.sent, &frag->link);
+    return must_wake ? uct_cuda_pool_socket_send(channel->fd, &wake, NULL) :
+                       UCS_OK;
 }
 
 static void send_ready(uct_cuda_pool_channel_t *channel)
@@ -220,9 +233,6 @@ static void send_ready(uct_cuda_pool_channel_t *channel)
 
             return;
         }
-
-        ucs_list_del(&frag->link);
-        ucs_list_add_tail(&frags->sent, &frag->link);
     }
 }
 

@@ -17,7 +17,8 @@
 enum {
     DOOR_CLOSED,
     DOOR_OPEN,
-    DOOR_KNOCKED
+    DOOR_KNOCKED,
+    DOOR_ASLEEP /* an initiator that does not know it takes it for closed */
 };
 
 enum {
@@ -112,14 +113,23 @@ static bool change(_Atomic uint32_t *state, uint32_t from, uint32_t to)
 }
 
 bool uct_cuda_pool_mailbox_ask(uct_cuda_pool_mailbox_t *mailbox,
-                               const uct_cuda_pool_message_t *request)
+                               const uct_cuda_pool_message_t *request,
+                               bool *is_asleep_p)
 {
-    if ((mailbox->door != DOOR_OPEN) || !write_message(mailbox, request)) {
+    uint32_t door = mailbox->door;
+
+    if (((door != DOOR_OPEN) && (door != DOOR_ASLEEP)) ||
+        !write_message(mailbox, request)) {
         return false;
     }
 
     atomic_store_explicit(&mailbox->reply, REPLY_AWAITED, memory_order_relaxed);
-    return change(&mailbox->door, DOOR_OPEN, DOOR_KNOCKED);
+    if (!change(&mailbox->door, door, DOOR_KNOCKED)) {
+        return false;
+    }
+
+    *is_asleep_p = (door == DOOR_ASLEEP);
+    return true;
 }
 
 bool uct_cuda_pool_mailbox_is_answered(const uct_cuda_pool_mailbox_t *mailbox)
@@ -152,9 +162,14 @@ void uct_cuda_pool_mailbox_end_copies(uct_cuda_pool_mailbox_t *mailbox)
     atomic_store_explicit(&mailbox->is_copying, false, memory_order_release);
 }
 
-void uct_cuda_pool_mailbox_open(uct_cuda_pool_mailbox_t *mailbox)
+bool uct_cuda_pool_mailbox_open(uct_cuda_pool_mailbox_t *mailbox,
+                                bool is_asleep)
 {
-    (void)change(&mailbox->door, DOOR_CLOSED, DOOR_OPEN);
+    uint32_t wanted = is_asleep ? DOOR_ASLEEP : DOOR_OPEN;
+    uint32_t door   = mailbox->door;
+
+    return (door == wanted) ||
+           ((door != DOOR_KNOCKED) && change(&mailbox->door, door, wanted));
 }
 
 bool uct_cuda_pool_mailbox_is_asked(const uct_cuda_pool_mailbox_t *mailbox)

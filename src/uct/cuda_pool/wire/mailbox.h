@@ -3,8 +3,8 @@
 /*
  * Shared memory beside a relay connection. It carries a lone request and its
  * reply while both sides are polling, which saves two trips through the kernel.
- * It wakes nobody: everything else goes by the socket. It also lets an
- * initiator cancel its requests without hearing from the owner.
+ * It wakes nobody, and all else goes by the socket. It also lets an initiator
+ * cancel its requests without hearing from the owner.
  */
 
 #ifndef UCT_CUDA_POOL_MAILBOX_H
@@ -26,9 +26,13 @@ void uct_cuda_pool_mailbox_unmap(uct_cuda_pool_mailbox_t *mailbox);
 
 /* The initiator's side. */
 
-/* With no other request under way. False if it has to go by the socket. */
+/*
+ * With no other request under way. False if it has to go by the socket.
+ * Otherwise, a WAKE has to follow it there if the owner is asleep.
+ */
 bool uct_cuda_pool_mailbox_ask(uct_cuda_pool_mailbox_t *mailbox,
-                               const uct_cuda_pool_message_t *request);
+                               const uct_cuda_pool_message_t *request,
+                               bool *is_asleep_p);
 
 bool uct_cuda_pool_mailbox_is_answered(const uct_cuda_pool_mailbox_t *mailbox);
 
@@ -46,7 +50,9 @@ bool uct_cuda_pool_mailbox_begin_copies(uct_cuda_pool_mailbox_t *mailbox);
 /* Once none is under way. */
 void uct_cuda_pool_mailbox_end_copies(uct_cuda_pool_mailbox_t *mailbox);
 
-void uct_cuda_pool_mailbox_open(uct_cuda_pool_mailbox_t *mailbox);
+/* False if it holds a request. */
+bool uct_cuda_pool_mailbox_open(uct_cuda_pool_mailbox_t *mailbox,
+                                bool is_asleep);
 
 bool uct_cuda_pool_mailbox_is_asked(const uct_cuda_pool_mailbox_t *mailbox);
 

@@ -59,6 +59,8 @@ typedef enum {
     UCT_CUDA_POOL_MSG_COPY,
     /* After a refusal, `argument` may give its cause. */
     UCT_CUDA_POOL_MSG_COPIED,
+    /* Wakes an owner whose mailbox asks for that. It has no reply. */
+    UCT_CUDA_POOL_MSG_WAKE,
     UCT_CUDA_POOL_MSG_LAST
 } uct_cuda_pool_message_type_t;
 
