@@ -13,6 +13,9 @@
 
 #include <string.h>
 
+/* In seconds: long enough for a sender's next message. */
+#define REST 0.01
+
 /* Of all peers, not counting what is being dropped. */
 static atomic_size_t mapped_count;
 static atomic_size_t mapped_size;
@@ -24,6 +27,7 @@ void uct_cuda_pool_cache_init(uct_cuda_pool_cache_t *cache,
     *cache = (uct_cuda_pool_cache_t){.owner = owner};
     ucs_list_head_init(&cache->unleased);
     ucs_list_head_init(&cache->dropping);
+    ucs_list_head_init(&cache->resting);
     ucs_list_head_init(&cache->kept);
     ucs_list_head_init(&cache->pinned);
     ucs_list_head_init(&cache->by_age);
@@ -125,16 +129,32 @@ static void stop_counting(uct_cuda_pool_segment_t *segment)
     mapped_size -= segment->mapping.extent.size;
 }
 
+/*
+ * A pool gives the next message's buffer the same place, and importing that
+ * unmaps this one at no cost. Before then, the driver would do it in the
+ * application's next synchronization, at up to 70 us.
+ */
+static bool is_soon_replaced(const uct_cuda_pool_segment_t *segment)
+{
+    return (segment->kind == &uct_cuda_pool_kind_pool) &&
+           (segment->message_count == 1);
+}
+
 static void set_aside(uct_cuda_pool_cache_t *cache,
                       uct_cuda_pool_segment_t *segment, bool may_block)
 {
     segment->is_kept = segment->kind->unmap_blocks && !may_block &&
                        !uct_cuda_pool_config.eager_unmap;
-    ucs_list_add_tail(segment->is_kept ? &cache->kept : &cache->dropping,
-                      &segment->link);
-    if (!segment->is_kept) {
-        stop_counting(segment);
+    if (segment->is_kept) {
+        ucs_list_add_tail(&cache->kept, &segment->link);
+        return;
     }
+
+    stop_counting(segment);
+    ucs_list_add_tail((!may_block && is_soon_replaced(segment)) ?
+                              &cache->resting :
+                              &cache->dropping,
+                      &segment->link);
 }
 
 /* `may_block`: cuda_ipc would close a handle at this point too. */
@@ -359,6 +379,20 @@ static uct_cuda_pool_segment_t *head_of(const ucs_list_link_t *segments)
                    ucs_list_head(segments, uct_cuda_pool_segment_t, link);
 }
 
+double uct_cuda_pool_cache_end_rests(uct_cuda_pool_cache_t *cache, double now)
+{
+    uct_cuda_pool_segment_t *segment;
+
+    while (((segment = head_of(&cache->resting)) != NULL) &&
+           (segment->last_used + REST <= now)) {
+        ucs_list_del(&segment->link);
+        ucs_list_add_tail(&cache->dropping, &segment->link);
+    }
+
+    return (segment == NULL) ? UCT_CUDA_POOL_NEVER :
+                               (segment->last_used + REST);
+}
+
 bool uct_cuda_pool_cache_unmap_one(uct_cuda_pool_cache_t *cache)
 {
     uct_cuda_pool_segment_t *segment = head_of(&cache->dropping);
@@ -470,6 +504,7 @@ void uct_cuda_pool_cache_sweep(uct_cuda_pool_cache_t *cache, double before)
 bool uct_cuda_pool_cache_is_empty(const uct_cuda_pool_cache_t *cache)
 {
     return (cache->live.root == NULL) && ucs_list_is_empty(&cache->dropping) &&
+           ucs_list_is_empty(&cache->resting) &&
            ucs_list_is_empty(&cache->kept) &&
            ucs_list_is_empty(&cache->pinned) &&
            ucs_list_is_empty(&cache->parents);

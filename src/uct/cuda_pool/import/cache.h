@@ -25,9 +25,10 @@ typedef struct {
     ucs_list_link_t
             unleased; /* live ones that no notice will end, oldest first */
     ucs_list_link_t dropping; /* stale ones to unmap as soon as possible */
+    ucs_list_link_t resting;  /* stale ones whose place may be taken soon */
     ucs_list_link_t kept;     /* stale ones whose unmapping would block */
     ucs_list_link_t pinned;   /* stale ones under a pointer */
-    ucs_list_link_t by_age;   /* all mapped but the dropping, oldest first */
+    ucs_list_link_t by_age;   /* the live and the kept, oldest first */
     ucs_list_link_t parents;
     uint64_t next_stamp;   /* above that of every barrier set so far */
     uint64_t passed_stamp; /* those below it have been passed */
@@ -88,6 +89,9 @@ void uct_cuda_pool_cache_pin(uct_cuda_pool_segment_t *segment);
 
 void uct_cuda_pool_cache_unpin(uct_cuda_pool_cache_t *cache,
                                uct_cuda_pool_segment_t *segment);
+
+/* Drops the segments that have rested enough. Returns when the next has. */
+double uct_cuda_pool_cache_end_rests(uct_cuda_pool_cache_t *cache, double now);
 
 /* Unmaps one dropped segment. False if there is none that no copy touches. */
 bool uct_cuda_pool_cache_unmap_one(uct_cuda_pool_cache_t *cache);

@@ -172,6 +172,7 @@ static ucs_status_t hear(uct_cuda_pool_peer_t *peer)
 static double take_turn(uct_cuda_pool_peer_t *peer, double now)
 {
     ucs_status_t status = hear(peer);
+    double rest_end     = uct_cuda_pool_cache_end_rests(&peer->cache, now);
     bool is_unmapping;
 
     if (atomic_exchange(&peer->has_lost_eps, false) && (peer->ep_count == 0)) {
@@ -195,7 +196,7 @@ static double take_turn(uct_cuda_pool_peer_t *peer, double now)
 
     return (peer->answer.is_owed || !ucs_list_is_empty(&peer->cache.dropping)) ?
                    (now + UNMAPPING_TURN) :
-                   UCT_CUDA_POOL_NEVER;
+                   rest_end;
 }
 
 static void sweep(uct_cuda_pool_peer_t *peer, double now)
@@ -346,6 +347,7 @@ void uct_cuda_pool_reaper_stop(void)
         pthread_mutex_lock(&peer->lock);
         lose(peer);
         uct_cuda_pool_cache_evict_blocking(&peer->cache);
+        (void)uct_cuda_pool_cache_end_rests(&peer->cache, UCT_CUDA_POOL_NEVER);
         while (uct_cuda_pool_cache_unmap_one(&peer->cache)) {
         }
 
