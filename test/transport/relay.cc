@@ -93,6 +93,23 @@ TEST(TransferRelay, SendsMessagesInPeerMode)
     send(2 * KiB, "relay_host");
 }
 
+TEST(TransferRelay, LetsTheDriverSeeTheEndOfASmallMessage)
+{
+    need_simulator("count driver calls");
+    need_ucx(19);
+    Pair pair(Level::UCP_PEER_MODE,
+              {"UCX_RNDV_THRESH=0", CUDA_SIM_ENV_DELAY_US "=0"});
+    Memory sent     = pair.owner.allocate(Kind::DEFAULT_POOL, KiB);
+    Memory received = pair.initiator.allocate(Kind::DEFAULT_POOL, KiB);
+
+    for (int i = 0; i < 3; ++i) {
+        pair.owner.reset_calls();
+        pair.expect_message(Api::TAG, sent, received, "relay_host");
+        EXPECT_TRUE(within(
+                5, [&] { return pair.owner.calls("cuStreamQuery") > 0; }));
+    }
+}
+
 TEST(TransferRelay, MovesMoreThanItsBounceBuffersHold)
 {
     Pair pair(Level::UCT, {"UCX_CUDA_POOL_BOUNCE_MAX_SIZE=32M"});

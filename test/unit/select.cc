@@ -134,17 +134,17 @@ TEST(UnitSelect, UsesTheSocketOnlyToSpareSwitchesOrAsALastResort)
                   {NO_LINK, VMM, VMM, RMA, GiB, 1, SOCKET}});
     expect_paths({{NVLINK, PRIVATE, PRIVATE, RMA, GiB, 1, SOCKET}},
                  [](Config &, Facts &is) { is.has_bounce = false; });
-    expect_paths({{TURNS, PRIVATE, PRIVATE, RMA, 4 * KiB, 1, BOUNCE}},
+    expect_paths({{TURNS, PRIVATE, PRIVATE, RMA, 8 * KiB, 1, BOUNCE}},
                  [](Config &, Facts &is) { is.is_away = true; });
 }
 
 TEST(UnitSelect, SendsOneTinyOperationInItsRequestOnEveryLink)
 {
     for (auto link : {ONE_GPU, NVLINK, PCIE}) {
-        expect_paths({{link, PRIVATE, PRIVATE, RMA, 2 * KiB, 1, SOCKET},
-                      {link, PRIVATE, PRIVATE, RMA, (2 * KiB) + 1, 1, BOUNCE},
+        expect_paths({{link, PRIVATE, PRIVATE, RMA, 4 * KiB, 1, SOCKET},
+                      {link, PRIVATE, PRIVATE, RMA, (4 * KiB) + 1, 1, BOUNCE},
                       {link, PRIVATE, PRIVATE, RMA, 16, 2, BOUNCE},
-                      {link, PRIVATE, PRIVATE, PEER, 8, 1, BOUNCE},
+                      {link, PRIVATE, PRIVATE, PEER, 8, 1, SOCKET},
                       {link, PRIVATE, PLAIN, RMA, 8, 1, RELAY}});
     }
 }

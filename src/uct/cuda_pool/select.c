@@ -19,10 +19,10 @@
 #define HOST_MAX_COUNT 64
 
 /*
- * One put or get this small rides in its request on any link, as in UCP's own
+ * One operation this small rides in its request on any link, as in UCP's own
  * emulation: two copies on the GPU take 4 us longer.
  */
-#define INLINE_MAX_SIZE (2 * UCS_KBYTE)
+#define INLINE_MAX_SIZE (4 * UCS_KBYTE)
 
 /*
  * UCP would move its pipeline from a fragment on the host to one on the GPU at
@@ -137,8 +137,7 @@ static uct_cuda_pool_path_t select_relay(const uct_cuda_pool_facts_t *facts)
     bool spares_switches = (facts->link == UCT_CUDA_POOL_LINK_TURNS) &&
                            !facts->is_away && (facts->size <= HOST_MAX_SIZE) &&
                            (facts->count <= HOST_MAX_COUNT);
-    bool is_inline = (facts->count == 1) && (facts->size <= INLINE_MAX_SIZE) &&
-                     (facts->use != UCT_CUDA_POOL_USE_PEER_MESSAGE);
+    bool is_inline = (facts->count == 1) && (facts->size <= INLINE_MAX_SIZE);
 
     if (facts->link == UCT_CUDA_POOL_LINK_NONE) {
         return UCT_CUDA_POOL_PATH_RELAY_HOST;

@@ -484,3 +484,10 @@ bool uct_cuda_pool_stream_is_idle(const uct_cuda_pool_stream_t *stream)
 
     return result != CUDA_ERROR_NOT_READY;
 }
+
+void uct_cuda_pool_stream_settle(const uct_cuda_pool_stream_t *stream)
+{
+    if ((stream->running_count == 0) && (stream->handle != CU_STREAM_LEGACY)) {
+        (void)uct_cuda_pool_stream_is_idle(stream);
+    }
+}

@@ -67,6 +67,12 @@ bool uct_cuda_pool_stream_poll(uct_cuda_pool_stream_t *stream,
 CUresult uct_cuda_pool_stream_notify(uct_cuda_pool_stream_t *stream,
                                      CUhostFn wake, void *arg);
 
+/*
+ * Lets the driver see that the batches have ended. A flag does not tell it, and
+ * until then it looks at this stream in each synchronization of the program's.
+ */
+void uct_cuda_pool_stream_settle(const uct_cuda_pool_stream_t *stream);
+
 /* From any thread: whether all that is launched has ended. */
 bool uct_cuda_pool_stream_is_idle(const uct_cuda_pool_stream_t *stream);
 

@@ -229,6 +229,11 @@ static bool open_mailbox(const connection_t *connection, double now)
                                       now >= connection->spin_end);
 }
 
+static bool is_message(const uct_cuda_pool_served_t *served)
+{
+    return served->request.header.flags & UCT_CUDA_POOL_COPY_MESSAGE;
+}
+
 static double spin_after(const uct_cuda_pool_served_t *last)
 {
     if (server.has_spare_cpu) {
@@ -236,9 +241,7 @@ static double spin_after(const uct_cuda_pool_served_t *last)
     }
 
     /* The thread that waits for a message to end needs the only CPU. */
-    return (last->request.header.flags & UCT_CUDA_POOL_COPY_MESSAGE) ?
-                   0 :
-                   REQUEST_SPIN;
+    return is_message(last) ? 0 : REQUEST_SPIN;
 }
 
 /* In order. A slow reader delays only itself, since nothing is held by now. */
@@ -266,6 +269,11 @@ static void send_replies(connection_t *connection, double now)
         if (status != UCS_OK) {
             connection->is_closing = (status != UCS_ERR_NO_PROGRESS);
             return;
+        }
+
+        /* The sender is idle until the message ends, and then goes on. */
+        if (is_message(served) && (served->local.queue != NULL)) {
+            uct_cuda_pool_stream_settle(&served->local.queue->stream);
         }
 
         server.last_event = now;
@@ -348,7 +356,6 @@ static bool is_stand_in(void)
  */
 static unsigned on_worker_progress(void *arg)
 {
-    cuda_util_scope_t scope;
     bool has_found_mail;
 
     if (!is_stand_in() || (pthread_mutex_trylock(&turn) != 0)) {
@@ -356,10 +363,8 @@ static unsigned on_worker_progress(void *arg)
     }
 
     has_found_mail = stand_in.is_wanted && find_mail();
-    if (stand_in.is_wanted && !ucs_list_is_empty(&server.active) &&
-        (cuda_util_scope_enter(NULL, &scope) == CUDA_SUCCESS)) {
+    if (stand_in.is_wanted && !ucs_list_is_empty(&server.active)) {
         serve_active(uct_cuda_pool_now());
-        cuda_util_scope_leave(&scope);
     }
     pthread_mutex_unlock(&turn);
 
