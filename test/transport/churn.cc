@@ -117,6 +117,26 @@ TEST(TransferChurn, LeavesOnlySmallPoolBuffersToThePipeline)
     pair.expect_path(Kind::POOL, SIZE, "relay", &pair.received);
 }
 
+TEST(TransferChurn, UnmapsAPoolBufferOnlyWhenTheNextCouldHaveTakenItsPlace)
+{
+    need_simulator("count driver calls");
+    need_ucx(19);
+    Churning pair(Level::UCP);
+    Memory sent = pair.owner.allocate(Kind::POOL, SIZE);
+
+    CHECK(pair.maps(sent));
+    pair.initiator.fall_asleep();
+    pair.initiator.reset_calls();
+
+    double start = now();
+    pair.owner.deallocate(sent);
+    while (pair.initiator.calls("cuMemFree") == 0) {
+        ASSERT_LT(now() - start, 5);
+    }
+    EXPECT_GE(now() - start, 0.01);
+    pair.initiator.wake_up();
+}
+
 TEST(TransferChurn, BouncesIntoANewBufferWhereNoTurnsAreTaken)
 {
     need_simulator("run under MPS");

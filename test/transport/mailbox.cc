@@ -9,6 +9,7 @@
 #include <fstream>
 #include <sched.h>
 #include <sys/mman.h>
+#include <thread>
 
 namespace {
 
@@ -18,7 +19,7 @@ struct Mailbox {
         CLOSED  = 0,
         OPEN    = 1,
         KNOCKED = 2,
-        AJAR    = 3, /* means nothing to either side */
+        ASLEEP  = 3,
         HERE    = 1
     };
 
@@ -42,19 +43,27 @@ struct Owner : Peer {
     Key key;
 };
 
-/* Offers a mailbox, with `mail` already in it. */
+/* Has a mailbox, and writes to it by hand. */
 class MailClient : public Client {
 public:
+    /* Leaves `mail` for an owner that has gone to sleep, and sends no WAKE. */
     MailClient(const Key &key, const std::string &mail, uint64_t mail_size)
         : MailClient(key)
     {
         resize(sizeof(Mailbox));
+        offer(F_SEAL_SHRINK);
+        CHECK(is_served());
+        CHECK(within(5, [this] { return m_mailbox->door == Mailbox::ASLEEP; }));
         memcpy(m_mailbox->packet, mail.data(), mail.size());
         m_mailbox->size = mail_size;
         m_mailbox->door = Mailbox::KNOCKED;
-        offer(F_SEAL_SHRINK);
-        /* The owner looks there only just after a request. */
-        CHECK(is_served());
+    }
+
+    /* The same, with a get. */
+    MailClient(const Key &key, uint64_t length)
+        : MailClient(key, inline_get(key.ticket, length),
+                     inline_get(key.ticket, length).size())
+    {
     }
 
     /* Its file is empty, and not yet offered. */
@@ -90,9 +99,20 @@ public:
         return ask(inline_get(m_ticket, 8)) == pattern(1, 8);
     }
 
+    const MailClient &wake() const
+    {
+        CHECK(post(bytes_of(make_header(UCT_CUDA_POOL_MSG_WAKE))));
+        return *this;
+    }
+
+    bool is_answered() const
+    {
+        return m_mailbox->reply == Mailbox::HERE;
+    }
+
     std::string answer() const
     {
-        CHECK(within(5, [this] { return m_mailbox->reply == Mailbox::HERE; }));
+        CHECK(within(5, [this] { return is_answered(); }));
         return {m_mailbox->packet + sizeof(uct_cuda_pool_header_t),
                 m_mailbox->size - sizeof(uct_cuda_pool_header_t)};
     }
@@ -125,6 +145,51 @@ void bind_all_threads()
     for (const std::string &thread : list_directory("/proc/self/task")) {
         CHECK(sched_setaffinity(std::stoi(thread), sizeof(cpus), &cpus) == 0);
     }
+}
+
+/* Inside an initiator: notes whether the owner ever polls its mailbox. */
+class DoorWatch {
+public:
+    DoorWatch()
+        : m_thread([this] {
+              for (const Mailbox &mailbox = own_mailbox(); !m_is_over;) {
+                  m_was_open |= (mailbox.door == Mailbox::OPEN);
+              }
+          })
+    {
+    }
+
+    bool end()
+    {
+        m_is_over = true;
+        m_thread.join();
+        return m_was_open;
+    }
+
+private:
+    std::atomic<bool> m_is_over = false;
+    bool m_was_open             = false;
+    std::thread m_thread;
+};
+
+void poll_for_a_while()
+{
+    for (int i = 0; i < 2000; ++i) {
+        node().progress();
+    }
+}
+
+void poll_in_a_capture()
+{
+    CUstream stream = nullptr;
+    CUgraph graph   = nullptr;
+
+    CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    poll_for_a_while();
+    CU(cuStreamEndCapture, stream, &graph);
+    CU(cuGraphDestroy, graph);
+    CU(cuStreamDestroy, stream);
 }
 
 /* One get has set up the mailbox, and then its owner was stopped. */
@@ -266,44 +331,113 @@ TEST(TransferMailbox, InitiatorSeesTheOwnerDieBeforeItAnswers)
     pair.release(pair.key);
 }
 
+TEST(TransferMailbox, InitiatorWakesAnOwnerThatSleeps)
+{
+    StoppedOwner pair;
+
+    pair.owner.resume();
+    pair.owner.fill(pair.remote, 1);
+    pair.initiator.call([] {
+        CHECK(within(5, [] { return own_mailbox().door == Mailbox::ASLEEP; }));
+    });
+    pair.owner.suspend();
+    pair.post(Op::GET, pair.local, pair.remote, pair.key);
+    EXPECT_EQ(pair.initiator.call([] { return own_mailbox().door.load(); }),
+              Mailbox::KNOCKED);
+    pair.owner.resume();
+    EXPECT_EQ(pair.flush(), UCS_OK);
+    EXPECT_TRUE(pair.initiator.holds(pair.local, 1));
+    pair.release(pair.key);
+}
+
 TEST(TransferMailbox, OwnerAnswersThereWhatFits)
 {
     Owner owner;
-    std::string request = inline_get(owner.key.ticket, 16 * KiB);
 
-    EXPECT_TRUE(MailClient(owner.key, request, request.size()).answer() ==
+    EXPECT_TRUE(MailClient(owner.key, 16 * KiB).wake().answer() ==
                 pattern(1, 16 * KiB));
 
     /* This reply comes by the socket, before that of the request after it. */
-    request = inline_get(owner.key.ticket, 64 * KiB);
-    EXPECT_TRUE(MailClient(owner.key, request, request.size())
+    EXPECT_TRUE(MailClient(owner.key, 64 * KiB)
+                        .wake()
                         .ask(inline_get(owner.key.ticket, 8)) ==
                 pattern(1, 64 * KiB));
+}
+
+TEST(TransferMailbox, AnyWorkerThatPollsAnswersForTheSleepingThread)
+{
+    Owner owner;
+    Client without_mailbox(owner.key);
+    auto expect_answers_after = [&](void (*poll)()) {
+        MailClient first(owner.key, 8);
+        MailClient second(owner.key, 16);
+
+        EXPECT_FALSE(within(0.05, [&] {
+            return first.is_answered() || second.is_answered();
+        }));
+        EXPECT_TRUE(within(5, [&] {
+            owner.call([=] { poll(); });
+            return first.is_answered() && second.is_answered();
+        }));
+        EXPECT_TRUE(first.answer() == pattern(1, 8));
+        EXPECT_TRUE(second.answer() == pattern(1, 16));
+    };
+
+    CHECK(without_mailbox.relay_hello()
+                  .ask(inline_get(owner.key.ticket, 8))
+                  .has_value());
+    /* As under UCP, in a process that only is a target. */
+    owner.call([] {
+        uct_iface_progress_disable(uct().iface,
+                                   UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+    });
+    expect_answers_after(poll_for_a_while);
+    expect_answers_after([] { std::thread(poll_for_a_while).join(); });
+    expect_answers_after(poll_in_a_capture);
+    owner.call([] { open_node(Level::UCT); });
+    expect_answers_after([] { node(1).progress(); });
+}
+
+TEST(TransferMailbox, ThreadFinishesWhatAWorkerHasBegun)
+{
+    need_simulator("hold a copy");
+    Owner owner;
+    MailClient client(owner.key, 8);
+
+    owner.hold_copies();
+    CHECK(within(5, [&] {
+        owner.call([] { node().progress(); });
+        return owner.work_in_flight() > 0;
+    }));
+    EXPECT_FALSE(client.is_answered());
+    owner.release_copies();
+    EXPECT_TRUE(client.answer() == pattern(1, 8));
 }
 
 TEST(TransferMailbox, OwnerWithOneCpuDoesNotPollAfterAMessage)
 {
     need_ucx(19);
     Pair pair(Level::UCP_PEER_MODE, {"UCX_RNDV_THRESH=0"});
-    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, KiB);
-    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);
-    /* Whatever the door says, an owner closes it when it stops polling. */
+    Memory local     = pair.initiator.create(Kind::DEFAULT_POOL, KiB);
+    Memory remote    = pair.owner.create(Kind::DEFAULT_POOL, local.size);
     auto polls_after = [&](const std::function<void()> &transfer) {
-        pair.initiator.call([] { own_mailbox().door = Mailbox::AJAR; });
+        DoorWatch *watch = pair.initiator.call([] { return new DoorWatch; });
+
         transfer();
-        return within(0.3, [&] {
-            return pair.initiator.call(
-                    [] { return own_mailbox().door == Mailbox::CLOSED; });
-        });
+        return pair.initiator.call(
+                [=] { return std::unique_ptr<DoorWatch>(watch)->end(); });
     };
     auto send = [&] { pair.expect_message(Api::TAG, remote, local, RELAYED); };
+    auto get  = [&] {
+        pair.expect(Op::GET, local, remote, pair.owner.pack(remote), RELAYED);
+    };
 
     pair.owner.call([] { bind_all_threads(); });
     send();
-    EXPECT_FALSE(polls_after(send));
-    EXPECT_TRUE(polls_after([&] {
-        pair.expect(Op::GET, local, remote, pair.owner.pack(remote), RELAYED);
-    }));
+    for (int i = 0; i < 10; ++i) {
+        EXPECT_FALSE(polls_after(send));
+    }
+    EXPECT_TRUE(within(5, [&] { return polls_after(get); }));
 }
 
 TEST(Guard, OwnerHangsUpOnMalformedMail)
