@@ -163,6 +163,8 @@ libuct_cudapool_la_SOURCES = \
     src/uct/cuda_pool/relay/channel.h \
     src/uct/cuda_pool/relay/client.c \
     src/uct/cuda_pool/relay/client.h \
+    src/uct/cuda_pool/relay/connection.c \
+    src/uct/cuda_pool/relay/connection.h \
     src/uct/cuda_pool/relay/frag.c \
     src/uct/cuda_pool/relay/frag.h \
     src/uct/cuda_pool/relay/local.c \

@@ -2,7 +2,8 @@
 
 /*
  * The thread that copies this process's memory for its peers. It starts with
- * the first connection, and serves them all without waiting for any.
+ * the first connection, and serves them all without waiting for any. While it
+ * sleeps, a worker that is polling stands in for it.
  */
 
 #ifndef UCT_CUDA_POOL_RELAY_SERVER_H
