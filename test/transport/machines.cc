@@ -64,7 +64,7 @@ TEST(Machine, SharedGpuTricksRunOnlyWhereProcessesTakeTurns)
     for_each({"shared", "mps", "hidden"}, [](const char *profile) {
         bool takes_turns = std::string(profile) == "shared";
         Tasks pair(Level::UCT, profile, {CUDA_SIM_ENV_DELAY_US "=1000"});
-        Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 4 * KiB);
+        Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 8 * KiB);
         Memory mapped = pair.owner.create(Kind::VMM, local.size);
         Meter meter{&pair.initiator};
 
@@ -82,7 +82,7 @@ TEST(Machine, OneTinyOperationRidesInItsRequest)
 {
     for_each({"mps", "hidden"}, [](const char *profile) {
         Tasks pair(Level::UCP, profile);
-        Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 2 * KiB);
+        Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, 4 * KiB);
         Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);
 
         pair.expect_put_and_get(local, remote, "relay_host");

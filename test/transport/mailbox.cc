@@ -421,11 +421,11 @@ TEST(TransferMailbox, OwnerWithOneCpuDoesNotPollAfterAMessage)
     Memory local     = pair.initiator.create(Kind::DEFAULT_POOL, KiB);
     Memory remote    = pair.owner.create(Kind::DEFAULT_POOL, local.size);
     auto polls_after = [&](const std::function<void()> &transfer) {
-        DoorWatch *watch = pair.initiator.call([] { return new DoorWatch; });
+        static std::optional<DoorWatch> watch;
 
+        pair.initiator.call([] { watch.emplace(); });
         transfer();
-        return pair.initiator.call(
-                [=] { return std::unique_ptr<DoorWatch>(watch)->end(); });
+        return pair.initiator.call([] { return watch->end(); });
     };
     auto send = [&] { pair.expect_message(Api::TAG, remote, local, RELAYED); };
     auto get  = [&] {

@@ -69,6 +69,45 @@ TEST(Successor, WaitsForACopyOnTheImportInItsPlace)
     });
 }
 
+TEST(Successor, OwnerThatReopensDoesNotShareThePoolImportOfItsPast)
+{
+    need_simulator("hold a copy in flight");
+    Peer initiator(Level::UCT);
+    Peer owner(Level::UCT);
+    Memory local  = initiator.create(Kind::PLAIN, CHUNK);
+    Memory remote = owner.allocate(Kind::POOL, CHUNK);
+    Connection past(initiator, owner);
+    Memory mapped = owner.map(remote);
+    RemoteKey key = past.unpack(owner.pack(mapped));
+
+    past.expect(Op::GET, local, mapped, key, DIRECT);
+    initiator.expect_errors();
+    initiator.hold_copies();
+    past.post(Op::GET, local, mapped, key);
+    owner.unmap(mapped);
+    owner.call([] {
+        close_nodes();
+        open_node(Level::UCT);
+    });
+
+    Connection present(initiator, owner);
+    Meter meter{&initiator};
+
+    mapped          = owner.map(remote);
+    RemoteKey fresh = present.unpack(owner.pack(mapped));
+    present.post(Op::GET, initiator.create(Kind::PLAIN, CHUNK), mapped, fresh);
+    EXPECT_TRUE(within(2, [&] { return initiator.progress_for(0.02) == 1; }));
+    EXPECT_EQ(meter["bytes.pool.relay"], CHUNK);
+
+    initiator.reset_calls();
+    initiator.release_copies();
+    EXPECT_EQ(present.flush(), UCS_OK);
+    past.release(key);
+    CHECK(within(5, [&] { return initiator.calls("cuMemPoolDestroy") == 2; }));
+    present.expect(Op::GET, local, mapped, fresh, DIRECT);
+    present.release(fresh);
+}
+
 TEST(Successor, IsNotTakenForAPoolImportThatCouldNotBeFreed)
 {
     need_simulator("fail a call");

@@ -128,9 +128,9 @@ TEST(UnitSelect, UsesTheSocketOnlyToSpareSwitchesOrAsALastResort)
                   {TURNS, PRIVATE, PRIVATE, RMA, (256 * KiB) + 1, 1, BOUNCE},
                   {TURNS, PRIVATE, PRIVATE, RMA, KiB, 65, BOUNCE},
                   {TURNS, PRIVATE, PLAIN, RMA, 1, 1, RELAY},
-                  {ONE_GPU, PRIVATE, PRIVATE, RMA, 4 * KiB, 1, BOUNCE},
-                  {NVLINK, PRIVATE, PRIVATE, RMA, 4 * KiB, 1, BOUNCE},
-                  {PCIE, PRIVATE, PRIVATE, RMA, 4 * KiB, 1, BOUNCE},
+                  {ONE_GPU, PRIVATE, PRIVATE, RMA, 8 * KiB, 1, BOUNCE},
+                  {NVLINK, PRIVATE, PRIVATE, RMA, 8 * KiB, 1, BOUNCE},
+                  {PCIE, PRIVATE, PRIVATE, RMA, 8 * KiB, 1, BOUNCE},
                   {NO_LINK, VMM, VMM, RMA, GiB, 1, SOCKET}});
     expect_paths({{NVLINK, PRIVATE, PRIVATE, RMA, GiB, 1, SOCKET}},
                  [](Config &, Facts &is) { is.has_bounce = false; });

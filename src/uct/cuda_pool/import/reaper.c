@@ -172,7 +172,8 @@ static ucs_status_t hear(uct_cuda_pool_peer_t *peer)
 static double take_turn(uct_cuda_pool_peer_t *peer, double now)
 {
     ucs_status_t status = hear(peer);
-    double rest_end     = uct_cuda_pool_cache_end_rests(&peer->cache, now);
+    double rest_end     = uct_cuda_pool_cache_end_rests(
+                &peer->cache, peer->owner.is_lost ? UCT_CUDA_POOL_NEVER : now);
     bool is_unmapping;
 
     if (atomic_exchange(&peer->has_lost_eps, false) && (peer->ep_count == 0)) {

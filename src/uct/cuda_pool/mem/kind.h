@@ -25,7 +25,6 @@ typedef struct uct_cuda_pool_parent {
     void (*destroy)(struct uct_cuda_pool_parent *parent);
     CUdeviceptr address;       /* a mirror */
     cuda_util_access_t access; /* a pool */
-    unsigned references;       /* a pool: how often the driver imported it */
 } uct_cuda_pool_parent_t;
 
 /* An extent of a peer's, as this process has mapped it. */

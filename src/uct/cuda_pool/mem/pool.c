@@ -6,6 +6,8 @@
 
 #include <cuda_pool/base/counters.h>
 
+#include <ucs/datastruct/khash.h>
+
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,8 +15,13 @@
 /* The largest size known to import; near 5 GiB the driver crashes. */
 #define MAX_IMPORT_SIZE (4 * UCS_GBYTE)
 
+KHASH_MAP_INIT_INT64(imports, unsigned)
+
 /* An import racing the last free has crashed inside the driver. */
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The driver's references to each imported pool, under that lock. */
+static khash_t(imports) imports;
 
 /* Every message from the default pool asks, so the last answer is kept. */
 static bool is_in_default_pool(const cuda_util_pointer_t *pointer)
@@ -82,13 +89,56 @@ static CUresult pool_export(const cuda_util_pointer_t *pointer,
 
 static void destroy_pool(uct_cuda_pool_parent_t *pool)
 {
+    khiter_t entry;
+
     pthread_mutex_lock(&driver_lock);
     uct_cuda_pool_log_result(UCS_LOG_LEVEL_WARN, "revoking a pool's access",
                              cuda_util_access_revoke(&pool->access));
-    while (pool->references-- > 0) {
+    entry = kh_get(imports, &imports, (uintptr_t)pool->access.pool);
+    while (kh_value(&imports, entry)-- > 0) {
         UCT_CUDA_POOL_CALL(DIAG, cuMemPoolDestroy, pool->access.pool);
     }
+
+    kh_del(imports, &imports, entry);
     pthread_mutex_unlock(&driver_lock);
+}
+
+/* With the lock. CUDA_ERROR_ALREADY_MAPPED if it had been imported before. */
+static CUresult count_import(CUmemoryPool pool)
+{
+    int outcome;
+    khiter_t entry = kh_put(imports, &imports, (uintptr_t)pool, &outcome);
+
+    if (outcome == UCS_KH_PUT_FAILED) {
+        UCT_CUDA_POOL_CALL(DIAG, cuMemPoolDestroy, pool);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+
+    if (outcome == UCS_KH_PUT_KEY_PRESENT) {
+        ++kh_value(&imports, entry);
+        return CUDA_ERROR_ALREADY_MAPPED;
+    }
+
+    kh_value(&imports, entry) = 1;
+    return CUDA_SUCCESS;
+}
+
+/*
+ * Only among this peer's. An owner that reopens UCX is a new peer, and if it
+ * shared a pool with the old one, the first to unmap a buffer would end both.
+ */
+static uct_cuda_pool_parent_t *find_import(ucs_list_link_t *parents,
+                                           CUmemoryPool handle)
+{
+    uct_cuda_pool_parent_t *parent;
+
+    ucs_list_for_each(parent, parents, link) {
+        if (parent->access.pool == handle) {
+            return parent;
+        }
+    }
+
+    return NULL;
 }
 
 /* `known` is the pool that has the key's id here, which may be another. */
@@ -97,11 +147,10 @@ static CUresult import_pool(const uct_cuda_pool_import_args_t *args,
                             uct_cuda_pool_parent_t **pool_p)
 {
     uct_cuda_pool_parent_t pool = {
-            .id         = {args->key->pool_id, 0},
-            .destroy    = destroy_pool,
-            .lingers    = true,
-            .references = 1,
-            .access     = {.kind = CUDA_UTIL_KIND_POOL, .owner = args->owner}};
+            .id      = {args->key->pool_id, 0},
+            .destroy = destroy_pool,
+            .lingers = true,
+            .access  = {.kind = CUDA_UTIL_KIND_POOL, .owner = args->owner}};
     CUresult result;
 
     pthread_mutex_lock(&driver_lock);
@@ -109,15 +158,18 @@ static CUresult import_pool(const uct_cuda_pool_import_args_t *args,
             &pool.access.pool,
             uct_cuda_pool_import_source(args, args->handles->pool),
             uct_cuda_pool_import_type(args), 0);
+    if (result == CUDA_SUCCESS) {
+        result = count_import(pool.access.pool);
+    }
     pthread_mutex_unlock(&driver_lock);
-    if (result != CUDA_SUCCESS) {
-        return result;
+
+    if (result == CUDA_ERROR_ALREADY_MAPPED) {
+        *pool_p = find_import(args->parents, pool.access.pool);
+        return (*pool_p == NULL) ? result : CUDA_SUCCESS;
     }
 
-    if ((known != NULL) && (known->access.pool == pool.access.pool)) {
-        ++known->references;
-        *pool_p = known;
-        return CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS) {
+        return result;
     }
 
     /* The owner destroyed that pool, and the driver reused its handle. */
