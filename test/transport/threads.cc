@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 namespace {
 
@@ -203,6 +204,40 @@ TEST(Thread, OfTheModuleSleepWhileNothingIsShared)
 }
 
 /* In the global mode, one unsafe call on any thread spoils the capture. */
+TEST(Thread, OfTheOwnerStandInForItsRelayThreadWhileWorkersComeAndGo)
+{
+    static std::atomic<bool> is_over;
+    static std::vector<std::thread> pollers;
+    Pair pair(Level::UCT);
+    Memory local  = pair.initiator.create(Kind::DEFAULT_POOL, KiB);
+    Memory remote = pair.owner.create(Kind::DEFAULT_POOL, local.size);
+
+    pair.owner.call([] {
+        for (int i = 0; i < 2; ++i) {
+            pollers.emplace_back([] {
+                use_device(0);
+                while (!is_over) {
+                    UctNode worker;
+
+                    for (int poll = 0; poll < 5000; ++poll) {
+                        worker.progress();
+                    }
+                }
+            });
+        }
+    });
+    for (unsigned round = 0; round < std::max(20U, scaled(100)); ++round) {
+        pair.expect_put_and_get(local, remote, "relay_host");
+        pause_for(0.001);
+    }
+    pair.owner.call([] {
+        is_over = true;
+        for (std::thread &poller : pollers) {
+            poller.join();
+        }
+    });
+}
+
 TEST(Thread, LeaveAStreamCaptureIntact)
 {
     Pair pair(Level::UCT);
