@@ -71,7 +71,10 @@ TEST(Machine, SharedGpuTricksRunOnlyWhereProcessesTakeTurns)
         pair.expect_put_and_get(
                 local, pair.owner.create(Kind::DEFAULT_POOL, local.size),
                 takes_turns ? "relay_host" : "relay_bounce");
-        for (int i = 0; i < 8; ++i) {
+        /* A process that loses its CPU does not see that a copy was late. */
+        for (int i = 0;
+             (i < (takes_turns ? 500 : 8)) && (meter["detour.host"] == 0);
+             ++i) {
             pair.expect_put_and_get(local, mapped, DIRECT);
         }
         EXPECT_EQ(meter["detour.host"] > 0, takes_turns);

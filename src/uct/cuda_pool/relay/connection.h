@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The owner's end of a relay connection: takes requests and replies in order.
- */
+/* The owner's end of a relay connection: requests, and replies in order. */
 
 #ifndef UCT_CUDA_POOL_RELAY_CONNECTION_H
 #define UCT_CUDA_POOL_RELAY_CONNECTION_H
