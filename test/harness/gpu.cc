@@ -314,6 +314,24 @@ bool pool_is_open_to(CUmemoryPool pool, int device)
     return flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
+CUstream begin_capture()
+{
+    CUstream stream = nullptr;
+
+    CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    return stream;
+}
+
+void end_capture(CUstream stream)
+{
+    CUgraph graph = nullptr;
+
+    CU(cuStreamEndCapture, stream, &graph);
+    CU(cuGraphDestroy, graph);
+    CU(cuStreamDestroy, stream);
+}
+
 std::string pattern(unsigned seed, size_t size)
 {
     std::string bytes(size + sizeof(uint64_t), '\0');

@@ -76,6 +76,11 @@ void unmap_chunk(const Memory &memory, size_t index);
 size_t free_gpu_memory();
 bool pool_is_open_to(CUmemoryPool pool, int device);
 
+/* In the global mode, one unsafe call on any thread spoils the capture. */
+CUstream begin_capture();
+/* Fails if the capture was spoiled. */
+void end_capture(CUstream stream);
+
 /* Bytes that depend on the seed and on their position. */
 std::string pattern(unsigned seed, size_t size);
 void upload(const Memory &memory, const std::string &bytes);

@@ -181,15 +181,10 @@ void poll_for_a_while()
 
 void poll_in_a_capture()
 {
-    CUstream stream = nullptr;
-    CUgraph graph   = nullptr;
+    CUstream stream = begin_capture();
 
-    CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     poll_for_a_while();
-    CU(cuStreamEndCapture, stream, &graph);
-    CU(cuGraphDestroy, graph);
-    CU(cuStreamDestroy, stream);
+    end_capture(stream);
 }
 
 /* One get has set up the mailbox, and then its owner was stopped. */

@@ -203,7 +203,6 @@ TEST(Thread, OfTheModuleSleepWhileNothingIsShared)
     }
 }
 
-/* In the global mode, one unsafe call on any thread spoils the capture. */
 TEST(Thread, OfTheOwnerStandInForItsRelayThreadWhileWorkersComeAndGo)
 {
     static std::atomic<bool> is_over;
@@ -242,13 +241,6 @@ TEST(Thread, LeaveAStreamCaptureIntact)
 {
     Pair pair(Level::UCT);
     std::vector<std::pair<Memory, Memory>> buffers;
-    auto begin_capture = [] {
-        CUstream stream = nullptr;
-
-        CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-        CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-        return stream;
-    };
 
     for (Kind kind : COMMON_KINDS) {
         buffers.emplace_back(pair.initiator.allocate(kind, 5 * MiB),
@@ -257,9 +249,10 @@ TEST(Thread, LeaveAStreamCaptureIntact)
     }
 
     Meter meter{&pair.initiator};
+    auto begin                             = [] { return begin_capture(); };
     std::pair<Peer *, CUstream> captures[] = {
-            {&pair.initiator, pair.initiator.call(begin_capture)},
-            {&pair.owner, pair.owner.call(begin_capture)}};
+            {&pair.initiator, pair.initiator.call(begin)},
+            {&pair.owner, pair.owner.call(begin)}};
     for (const auto &[local, remote] : buffers) {
         Memory here  = pair.initiator.map(local);
         Memory there = pair.owner.map(remote);
@@ -275,12 +268,7 @@ TEST(Thread, LeaveAStreamCaptureIntact)
     pause_for(0.3);
 
     for (const auto &[peer, stream] : captures) {
-        peer->call([stream = stream] {
-            CUgraph graph = nullptr;
-
-            CU(cuStreamEndCapture, stream, &graph);
-            CU(cuGraphDestroy, graph);
-        });
+        peer->call([stream = stream] { end_capture(stream); });
     }
     for (const auto &[local, remote] : buffers) {
         EXPECT_TRUE(
