@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Shared memory beside a relay connection. It carries a lone request and its
- * reply while both sides are polling, which saves two trips through the kernel.
- * It wakes nobody, and all else goes by the socket. It also lets an initiator
- * cancel its requests without hearing from the owner.
+ * Shared memory beside a relay connection. It carries a lone small request and
+ * its reply, which saves two trips through the kernel. It wakes nobody, and all
+ * else goes by the socket. It also lets an initiator cancel its requests
+ * without hearing from the owner.
  */
 
 #ifndef UCT_CUDA_POOL_MAILBOX_H
